@@ -1,0 +1,26 @@
+"""What is known of a layer's input before the layer is built."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The size and kind of a matrix of rows.
+
+    Attributes:
+        rows: How many rows there are to train on.
+        columns: The width of a row.
+        entries: The entries in a row of sparse codes; `None` for dense rows.
+        one_hot: Whether every entry of the sparse codes is exactly 1.
+        bounded: Whether values read as intensities in [0, 1], as pixels and probabilities do.
+    """
+
+    rows: int
+    columns: int
+    entries: int | None = None
+    one_hot: bool = False
+    bounded: bool = False
+
+    @property
+    def row_bytes(self) -> int:
+        return 8 * self.entries if self.entries else 4 * self.columns

@@ -1,0 +1,95 @@
+"""The plain data that describes a model. Together with its weights, this is the stored format."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from layerzoo.profile import Profile
+
+Scalar = bool | int | float | str | None
+Task = Literal["classify", "regress", "reconstruct"]
+
+# The curve that holds the time of each epoch.
+SECONDS = "seconds"
+
+
+class Inputs(Struct, frozen=True):
+    """The raw rows that a model was trained on, and so expects.
+
+    Attributes:
+        shape: One example, before it is flattened.
+        names: The feature columns of a table; `labels` and `id` name its other columns.
+        levels: How the data was written, where another way is a likely mistake: as whole numbers
+            such as 0 to 255, or as fractions in [0, 1].
+    """
+
+    columns: int
+    shape: tuple[int, ...]
+    low: float
+    high: float
+    levels: Literal["whole", "fractions"] | None = None
+    names: list[str] | None = None
+    labels: list[str] = []
+    id: str | None = None
+
+
+class StageRecord(Struct, frozen=True):
+    """One layer and the scaling in front of it.
+
+    Attributes:
+        config: Holds no dicts, which Keras could take as orders to import a module.
+        decoder: `"own"`; `"untied"` once trained to reconstruct; or `"stale"` once fine-tuning
+            has moved the encoder away from it.
+    """
+
+    layer: str
+    package: str | None
+    config: dict[str, Scalar | list[Scalar]]
+    input: Profile
+    scaling: Literal["none", "linear", "logarithmic"]
+    decoder: Literal["own", "untied", "stale"] = "own"
+
+
+class Head(Struct, frozen=True):
+    """What a fine-tuned model predicts.
+
+    Attributes:
+        flat: Whether the targets were a 1-D array.
+        taps: The depths whose codes the head reads side by side, if not just the top's.
+        names: The columns that held the targets.
+    """
+
+    task: Task
+    outputs: int
+    classes: list[bool | int | float | str] | None = None
+    flat: bool = False
+    taps: list[int] = []
+    names: list[str] = []
+
+
+class Architecture(Struct, frozen=True):
+    inputs: Inputs
+    stages: Annotated[list[StageRecord], Meta(min_length=1)]
+    units: int
+    head: Head | None = None
+
+
+class Run(Struct, frozen=True):
+    """The training of one layer, or one phase of fine-tuning, with its metrics by epoch."""
+
+    title: str
+    seconds: float
+    curves: dict[str, list[float]]
+
+
+class Provenance(Struct, frozen=True):
+    """Where a model came from. `data` is a name, never a path."""
+
+    data: str
+    rows: int
+    fingerprint: str
+    seed: int
+    runs: list[Run]
+    parent: str | None = None
+    metrics: dict[str, float] = {}
+    notes: dict[str, str] = {}
