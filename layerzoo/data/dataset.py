@@ -1,0 +1,89 @@
+"""Rows, with what their source says about them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from layerzoo.data.rows import Rows
+from layerzoo.errors import LayerzooError
+from layerzoo.limits import check_columns
+
+
+@dataclass
+class Dataset:
+    """Flat rows of features.
+
+    Attributes:
+        name: What messages and cards call the data. Never a whole path.
+        shape: The shape of one example before it was flattened.
+        names: The names of the columns, if the source has them.
+        labels: One label, or row of targets, for each row.
+        ids: Text that identifies each row, under the heading `id_name`.
+    """
+
+    rows: Rows
+    name: str
+    shape: tuple[int, ...]
+    names: list[str] | None = None
+    labels: np.ndarray | None = None
+    label_names: Sequence[str] = ()
+    ids: np.ndarray | None = None
+    id_name: str | None = None
+
+    def subset(self, index: np.ndarray) -> "Dataset":
+        labels, ids = (
+            None if column is None else column[index] for column in (self.labels, self.ids)
+        )
+        return replace(self, rows=self.rows.subset(index), labels=labels, ids=ids)
+
+
+def from_array(values: Any, name: str, **more: Any) -> Dataset:
+    """An array of any rank, or a sparse matrix, with one example along each first index."""
+    sparse = scipy.sparse.issparse(values)
+    if not sparse:
+        values = _numeric(values, name)
+    if values.ndim == 0 or values.shape[0] == 0:
+        raise LayerzooError(f"{name} has no rows. Give at least one example.")
+    shape = tuple(values.shape[1:]) or (1,)
+    columns = math.prod(shape)
+    if columns == 0:
+        raise LayerzooError(f"{name} has no columns. Give at least one feature.")
+    check_columns(columns, name)
+    if values.dtype.kind == "c":
+        raise LayerzooError(f"Complex data not supported: give {name} as real columns.")
+    flat = values.reshape(values.shape[0], columns)
+    return Dataset(Rows(scipy.sparse.csr_array(flat) if sparse else flat), name, shape, **more)
+
+
+def check_finite(block: Any, first_row: int, name: str, names: Sequence[str] | None) -> None:
+    """Refuse a float32 block with NaN or infinity, and say where the first one is."""
+    if np.isfinite(block.data if scipy.sparse.issparse(block) else block).all():
+        return
+    cells = scipy.sparse.coo_array(block)
+    at = np.flatnonzero(~np.isfinite(cells.data))[0]
+    row, column = first_row + cells.row[at], cells.col[at]
+    fault = "NaN" if np.isnan(cells.data[at]) else "infinity, or a number beyond float32,"
+    place = repr(names[column]) if names else column
+    raise LayerzooError(
+        f"{name} has {fault} in row {row}, column {place} (counting from 0). "
+        "Fill in such values, or drop their rows."
+    )
+
+
+def _numeric(values: Any, name: str) -> np.ndarray:
+    try:
+        array = (
+            np.ma.filled(values.astype("float32"), np.nan)
+            if np.ma.is_masked(values)
+            else np.asarray(values)
+        )
+        return array if array.dtype.kind in "biufc" else array.astype("float64")
+    except (ValueError, TypeError) as error:
+        raise LayerzooError(
+            f"{name} is not a rectangular array of numbers ({error}). "
+            "Give rows of equal length, with text turned into numbers."
+        ) from None

@@ -1,0 +1,84 @@
+"""Matrices of rows, in memory or on disk, read a batch at a time."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse
+
+from layerzoo.sparse import SparseCodes, to_csr
+
+Index = slice | np.ndarray
+
+BATCH_BYTES = 2**24
+
+
+class Rows:
+    """A 2-D array, memory map or CSR matrix of any numeric type, read as dense float32."""
+
+    entries: int | None = None
+
+    def __init__(self, values: Any) -> None:
+        self.values = values
+        self._chosen: np.ndarray | None = None
+        self.columns: int = values.shape[1]
+
+    def __len__(self) -> int:
+        return self.values.shape[0] if self._chosen is None else len(self._chosen)
+
+    @property
+    def row_bytes(self) -> int:
+        """The size of a row as `read` gives it."""
+        return 4 * self.columns
+
+    @property
+    def expands(self) -> bool:
+        """Whether `read` makes dense what is stored sparse."""
+        return scipy.sparse.issparse(self.values)
+
+    def block(self, index: Index) -> Any:
+        """Rows as float32, and still sparse if they are stored so."""
+        with np.errstate(over="ignore"):  # An overflow gives infinity, which is then reported.
+            return self.values[self._stored(index)].astype("float32", copy=False)
+
+    def dense(self, index: Index) -> np.ndarray:
+        block = self.block(index)
+        return block.toarray() if scipy.sparse.issparse(block) else np.asarray(block)
+
+    def read(self, index: Index) -> Any:
+        """Rows in the form that models take."""
+        return self.dense(index)
+
+    def subset(self, index: Index) -> Self:
+        """Some of the rows, without copying them."""
+        view = copy.copy(self)
+        view._chosen = np.arange(self.values.shape[0])[self._stored(index)]
+        return view
+
+    def slices(self, size: int | None = None) -> Iterator[slice]:
+        """Consecutive batches that cover all rows."""
+        size = size or max(1, BATCH_BYTES // self.row_bytes)
+        return (slice(start, start + size) for start in range(0, len(self), size))
+
+    def _stored(self, index: Index) -> Index:
+        return index if self._chosen is None else self._chosen[index]
+
+
+class SparseRows(Rows):
+    """A layer's sparse codes, read as `SparseCodes`."""
+
+    def __init__(self, codes: SparseCodes, columns: int) -> None:
+        super().__init__(codes.values)
+        self.indices, self.columns, self.entries = codes.indices, columns, codes.values.shape[1]
+
+    @property
+    def row_bytes(self) -> int:
+        return 8 * self.values.shape[1]
+
+    def block(self, index: Index) -> Any:
+        return to_csr(self.read(index), self.columns)
+
+    def read(self, index: Index) -> SparseCodes:
+        index = self._stored(index)
+        return SparseCodes(np.asarray(self.indices[index]), np.asarray(self.values[index]))

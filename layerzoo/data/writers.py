@@ -1,0 +1,156 @@
+"""Writing results, a batch at a time, in the format that a file's name asks for."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from layerzoo.data.dataset import Dataset
+from layerzoo.data.spool import spool
+from layerzoo.errors import LayerzooError
+from layerzoo.files import PathLike, replacing
+
+_MOST_DENSE_COLUMNS = 16_384  # Also all that a spreadsheet has.
+_ROW_GROUP_VALUES = 2**23
+
+
+@dataclass
+class Output:
+    """Batches of results for the rows of a dataset.
+
+    Attributes:
+        names: The heading of each column.
+        classes: If the columns are probabilities, the label of each.
+    """
+
+    dataset: Dataset
+    batches: Iterator[Any]
+    names: Sequence[str]
+    classes: np.ndarray | None = None
+
+
+def check_format(path: PathLike, with_ids: bool = False) -> str:
+    suffix = Path(path).suffix.lower()
+    if suffix not in _WRITERS:
+        raise LayerzooError(
+            f"Cannot tell what to write to {path}. End its name with {', '.join(_WRITERS)}."
+        )
+    if with_ids and suffix == ".npy":
+        raise LayerzooError("A .npy file has no place for ids. Write .csv, .parquet or .npz.")
+    return suffix
+
+
+def write(output: Output, path: PathLike) -> None:
+    """An existing file is replaced only once all is written."""
+    writer = _WRITERS[check_format(path)]
+    with replacing(path) as draft:
+        writer(output, draft)
+
+
+def _dense(output: Output) -> Iterator[np.ndarray]:
+    for batch in output.batches:
+        if scipy.sparse.issparse(batch) and batch.shape[1] > _MOST_DENSE_COLUMNS:
+            raise LayerzooError(
+                f"These codes are sparse, with {batch.shape[1]:,} columns. Write them as .npz."
+            )
+        yield batch.toarray() if scipy.sparse.issparse(batch) else batch
+
+
+def _write_npy(output: Output, path: Path) -> None:
+    header = {
+        "descr": "<f4",
+        "fortran_order": False,
+        "shape": (len(output.dataset.rows), len(output.names)),
+    }
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+        for batch in _dense(output):
+            file.write(np.ascontiguousarray(batch, "<f4").data)
+
+
+def _write_npz(output: Output, path: Path) -> None:
+    """What `scipy.sparse.load_npz` reads, with the ids as one more array."""
+    matrices = map(scipy.sparse.csr_array, output.batches)
+    data, indices, counts = spool(
+        (m.data, m.indices.astype("int32"), np.diff(m.indptr)) for m in matrices
+    )
+    arrays: dict[str, Any] = {
+        "format": np.array(b"csr"),
+        "shape": np.array([len(counts), len(output.names)]),
+        "data": data,
+        "indices": indices,
+        "indptr": np.concatenate([[0], np.cumsum(counts, dtype="int64")]),
+    }
+    if output.dataset.ids is not None:
+        arrays["ids"] = output.dataset.ids.astype(str)
+    np.savez(path, **arrays)
+
+
+def _tables(output: Output, text: Callable[[Any], Any]) -> Iterator[Any]:
+    import pyarrow as pa
+
+    dataset, done = output.dataset, 0
+    headings = (["label"] if output.classes is not None else []) + list(output.names)
+    if dataset.ids is not None:
+        headings.insert(
+            0, f"{dataset.id_name}_id" if dataset.id_name in headings else str(dataset.id_name)
+        )
+        ids = pa.array([text(value) for value in dataset.ids.tolist()], from_pandas=True)
+    for batch in _dense(output):
+        columns = list(np.ascontiguousarray(batch.T))
+        if output.classes is not None:
+            columns.insert(
+                0, [text(label) for label in output.classes[batch.argmax(axis=1)].tolist()]
+            )
+        if dataset.ids is not None:
+            columns.insert(0, ids[done : done + len(batch)])
+        done += len(batch)
+        yield pa.table(columns, names=[text(heading) for heading in headings])
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula. An apostrophe stops that."""
+    from layerzoo.data.numbers import is_number
+
+    risky = isinstance(value, str) and (
+        value.lstrip()[:1] in tuple("=+-@") or value[:1] in tuple("\t\r")
+    )
+    return f"'{value}" if risky and not is_number(value) else value
+
+
+def _write_text(output: Output, path: Path) -> None:
+    import pyarrow.csv
+
+    tables = _tables(output, _inert)
+    first = next(tables)
+    options = pyarrow.csv.WriteOptions(delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
+    with pyarrow.csv.CSVWriter(path, first.schema, write_options=options) as writer:
+        for table in itertools.chain([first], tables):
+            writer.write_table(table)
+
+
+def _write_parquet(output: Output, path: Path) -> None:
+    import pyarrow.parquet
+
+    tables = _tables(output, lambda value: value)
+    group = [next(tables)]
+    with pyarrow.parquet.ParquetWriter(path, group[0].schema, use_dictionary=False) as writer:
+        for table in tables:
+            if sum(map(len, group)) * table.num_columns > _ROW_GROUP_VALUES:
+                writer.write_table(pyarrow.concat_tables(group))
+                group = []
+            group.append(table)
+        writer.write_table(pyarrow.concat_tables(group))
+
+
+_WRITERS = {
+    ".npy": _write_npy,
+    ".npz": _write_npz,
+    ".csv": _write_text,
+    ".tsv": _write_text,
+    ".parquet": _write_parquet,
+}

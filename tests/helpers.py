@@ -1,0 +1,80 @@
+import hashlib
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+ROOT = Path(__file__).parent.parent
+
+# Four patterns, sixteen times each.
+P = np.repeat(
+    [[int(bit) for bit in row] for row in ("11110000", "00001111", "11001100", "00110011")],
+    16,
+    axis=0,
+).astype("float32")
+P_LABELS = np.repeat(np.arange(4), 16)
+
+
+def dense(codes):
+    return codes.toarray() if scipy.sparse.issparse(codes) else codes
+
+
+def probe(train, train_labels, test=None, test_labels=None, standardise=False):
+    """The accuracy of logistic regression."""
+    model = make_pipeline(
+        StandardScaler(with_std=standardise), LogisticRegression(max_iter=500)
+    ).fit(dense(train), train_labels)
+    return (
+        model.score(dense(train), train_labels)
+        if test is None
+        else model.score(dense(test), test_labels)
+    )
+
+
+def python(*arguments, check=True, **environment):
+    """Run Python in a new process."""
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert not (check and done.returncode), done.stdout[-3000:] + done.stderr[-3000:]
+    return done
+
+
+def built(layer, columns, rows=100):
+    """A layer with fresh weights, outside any stack."""
+    import layerzoo as lz
+
+    layer.input_profile = lz.Profile(rows, columns)
+    layer.build((None, columns))
+    return layer
+
+
+def value(variable):
+    return np.asarray(variable, "float64")
+
+
+def forge(version, change):
+    """Change a manifest as a stranger could: with its checksum kept right."""
+    manifest = json.loads((version / "manifest.json").read_text())
+    change(manifest)
+    (version / "manifest.json").write_bytes(content := json.dumps(manifest).encode())
+    (version / "manifest.sha256").write_text(
+        f"{hashlib.sha256(content).hexdigest()}  manifest.json\n"
+    )
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
