@@ -1,0 +1,114 @@
+"""How examples reach the device: once if they fit, and otherwise a window at a time."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from keras import ops
+
+from layerzoo.backends import backend
+from layerzoo.data.rows import Index, Rows
+from layerzoo.engine.lookahead import map_ahead
+
+RESIDENT_BYTES = 2**30
+WINDOW_BYTES = 2**27
+# Rows that are read from disk together. A window mixes thousands of such runs.
+_RUN_BYTES = 2**15
+
+
+@dataclass
+class Examples:
+    """What a step trains on.
+
+    Attributes:
+        rows: The inputs.
+        targets: If given, a batch is the pair `(inputs, targets)`.
+        prepare: Applied to the inputs on the device.
+    """
+
+    rows: Rows
+    targets: Rows | None = None
+    prepare: Callable[[Any], Any] = lambda inputs: inputs
+
+
+class Window(NamedTuple):
+    """Data on the device, and for each of `steps` steps where in it the batch is."""
+
+    data: Any
+    order: np.ndarray
+    steps: int
+
+
+class Feed:
+    """Shuffled batches of one size. The last of an epoch is filled up with its first rows."""
+
+    def __init__(self, examples: Examples, batch_size: int | None) -> None:
+        self._examples, rows = examples, examples.rows
+        self._count, shards = len(rows), backend.shard_count()
+        self.batch_size = shards * math.ceil(min(batch_size or len(rows), len(rows)) / shards)
+        self.steps = math.ceil(self._count / self.batch_size)
+        self._row_bytes = rows.row_bytes + (examples.targets.row_bytes if examples.targets else 0)
+        self._fits = self._count * self._row_bytes <= RESIDENT_BYTES
+        size = self._count * self._row_bytes
+        stays = self._fits and not (rows.expands and size > WINDOW_BYTES)
+        self._resident = None
+        if self.steps == 1:
+            self._resident = self._upload(np.arange(self.batch_size) % self._count, 1)
+        elif stays and shards == 1:
+            self._resident = self._prepared(backend.upload(self._read, slice(None)), sparse=False)
+
+    def windows(self, rng: np.random.Generator) -> Iterator[Window]:
+        """One epoch."""
+        if self.steps == 1:
+            yield Window(self._resident, np.zeros(1, "int32"), 1)
+        elif self._resident is not None:
+            order = np.resize(rng.permutation(self._count), (self.steps, self.batch_size))
+            yield Window(self._resident, order.astype("int32"), self.steps)
+        else:
+            yield from self._streamed(rng)
+
+    def batch(self, data: Any, position: Any) -> Any:
+        """The batch at one entry of a window's `order`. For use in a compiled function."""
+        pick = (
+            (lambda a: ops.squeeze(a, 0))
+            if self.steps == 1
+            else (lambda a: ops.take(a, position, axis=0))
+        )
+        return self._prepared(keras.tree.map_structure(pick, data), sparse=True)
+
+    def _streamed(self, rng: np.random.Generator) -> Iterator[Window]:
+        most = max(1, WINDOW_BYTES // (self._row_bytes * self.batch_size))
+        span = math.ceil(self.steps / math.ceil(self.steps / most))
+        size = span * self.batch_size
+        run = 1 if self._fits else max(1, min(_RUN_BYTES // self._row_bytes, size // 1024))
+        order = (
+            rng.permutation(math.ceil(self._count / run))[:, None] * run + np.arange(run)
+        ).ravel()
+        order = np.resize(order[order < self._count], self.steps * self.batch_size)
+
+        def load(start: int) -> Window:
+            index = order[start : start + size]
+            data = self._upload(np.resize(rng.permutation(index) if run > 1 else index, size), span)
+            return Window(data, np.arange(span, dtype="int32"), len(index) // self.batch_size)
+
+        starts = range(0, len(order), size)
+        # Processes must launch their work in the same order, which threads would not keep.
+        return map(load, starts) if backend.shard_count() > 1 else map_ahead(load, starts, 1)
+
+    def _read(self, index: Index) -> Any:
+        inputs, targets = self._examples.rows.read(index), self._examples.targets
+        return inputs if targets is None else (inputs, targets.read(index))
+
+    def _upload(self, index: np.ndarray, steps: int) -> Any:
+        data = backend.upload(self._read, index, (steps, self.batch_size))
+        return self._prepared(data, sparse=False)
+
+    def _prepared(self, data: Any, sparse: bool) -> Any:
+        """Dense rows are prepared on arrival. Sparse ones may swell, so they wait for the batch."""
+        if sparse != bool(self._examples.rows.entries):
+            return data
+        prepare = self._examples.prepare
+        return prepare(data) if self._examples.targets is None else (prepare(data[0]), data[1])

@@ -1,0 +1,69 @@
+"""Running a function of rows over any number of them."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import keras
+
+from layerzoo.backends import backend
+from layerzoo.data import Rows
+from layerzoo.engine.lookahead import map_ahead
+from layerzoo.progress import progress_bar
+
+_CPU_BATCH_BYTES = 2**25
+_GPU_BATCH_BYTES = 2**31
+_MOST_ROWS = 2048
+_BATCHES_WORTH_A_BAR = 50
+
+
+def batch_rows(working_bytes: int, gpu: bool = False) -> int:
+    """How many rows to take at once: a power of two that keeps their memory in the cache."""
+    fitting = (_GPU_BATCH_BYTES if gpu else _CPU_BATCH_BYTES) // working_bytes
+    return min(_MOST_ROWS * (8 if gpu else 1), 1 << max(4, fitting.bit_length() - 1))
+
+
+class Rowwise:
+    """A function of a batch, compiled on first use, that follows its variables' current values."""
+
+    def __init__(
+        self,
+        function: Callable[[Any], Any],
+        variables: Sequence[keras.Variable],
+        working_bytes: int,
+    ) -> None:
+        self._function, self._variables = function, list(variables)
+        self._batch_rows = batch_rows(working_bytes, backend.has_gpu())
+        self._compiled: Callable[[Any], Any] | None = None
+
+    def batches(
+        self, rows: Rows, title: str, check: Callable[[Any, int], None] | None = None
+    ) -> Iterator[Any]:
+        """The results for consecutive batches, as NumPy arrays.
+
+        Args:
+            check: Called with each batch and the number of its first row, before it is used.
+        """
+        if self._compiled is None:
+            example = rows.read(slice(0, 1))
+            self._compiled = backend.compile_rowwise(self._function, self._variables, example)
+        compiled = self._compiled
+
+        def run(part: slice) -> Any:
+            batch = rows.read(part)
+            if check:
+                check(batch, part.start)
+            return compiled(batch)
+
+        parts = list(rows.slices(self._batch_rows))
+        # The first batch runs alone, so that it is compiled once.
+        yield run(parts[0])
+        if len(parts) == 1:
+            return
+        long = len(parts) >= _BATCHES_WORTH_A_BAR
+        with progress_bar(title, len(parts), 1) if long else nullcontext(lambda _: None) as advance:
+            # Gathers and counts run on one core each, so several batches go at once.
+            for result in map_ahead(run, parts[1:], threads=min(os.cpu_count() or 1, 8)):
+                advance(1)
+                yield result

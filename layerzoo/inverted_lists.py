@@ -1,0 +1,72 @@
+"""A sparse matrix of weights, laid out for products with sparse codes."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from layerzoo.backends import backend
+from layerzoo.protocol import Tensor
+from layerzoo.sparse import SparseCodes, to_csr
+
+
+class InvertedLists(keras.layers.Layer):
+    """Inner products of sparse codes with `size` stored sparse rows.
+
+    For each column it lists the stored rows that are not zero there, so a product costs only the
+    entries that two rows share. Lists are padded to whole blocks, which are copied in one piece.
+
+    Args:
+        size: How many rows are stored.
+        columns: Their width.
+        entries: The most entries that one has.
+        weighted: `False` if every entry, of the stored rows and of the codes, is 1.
+    """
+
+    def __init__(
+        self, size: int, columns: int, entries: int, weighted: bool, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.size, self.columns = size, columns
+        self.block = min(32, 1 << max(0, (size * entries // columns).bit_length() - 2))
+        padding = min(columns, size * entries) * (self.block - 1)
+        shape = ((size * entries + padding) // self.block + 1, self.block)
+        fixed = {"initializer": "zeros", "trainable": False}
+        self.starts = self.add_weight(shape=(columns + 1,), dtype="int32", name="starts", **fixed)
+        self.members = self.add_weight(shape=shape, dtype="int32", name="members", **fixed)
+        self.factors = self.add_weight(shape=shape, name="factors", **fixed) if weighted else None
+        self.built = True
+
+    def store(self, rows: SparseCodes) -> None:
+        """Set the stored rows, from NumPy arrays."""
+        lists = to_csr(rows, self.columns).tocsc()
+        lengths = np.diff(lists.indptr)
+        starts = np.concatenate([[0], np.cumsum(-(-lengths // self.block))])
+        slots = np.arange(lists.nnz) + np.repeat(
+            starts[:-1] * self.block - lists.indptr[:-1], lengths
+        )
+        self.starts.assign(starts.astype("int32"))
+        for weight, filler, content in (
+            (self.members, self.size, lists.indices),
+            (self.factors, 0, lists.data),
+        ):
+            if weight is not None:
+                padded = np.full(weight.shape, filler, weight.dtype)
+                padded.ravel()[slots] = content
+                weight.assign(padded)
+
+    def shared_entries(self) -> int:
+        """The list entries that a product visits, on average over the stored rows."""
+        lengths = np.diff(ops.convert_to_numpy(self.starts)) * float(self.block)
+        return int(lengths @ lengths / self.size)
+
+    def call(self, codes: SparseCodes) -> Tensor:
+        return backend.count_along_lists(
+            ops.take(self.starts, codes.indices),
+            ops.take(self.starts, codes.indices + 1),
+            codes.values,
+            self.members.value,
+            None if self.factors is None else self.factors.value,
+            self.size,
+        )

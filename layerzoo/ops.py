@@ -1,0 +1,123 @@
+"""Operations for layers, beside `keras.ops`: fast products for training, and sparse codes."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from layerzoo.backends import backend
+from layerzoo.chance import normal, repeat, uniform
+from layerzoo.errors import unknown
+from layerzoo.protocol import Tensor
+from layerzoo.sparse import SparseCodes
+
+__all__ = [
+    "densify",
+    "gram",
+    "matmul",
+    "normal",
+    "on_grid",
+    "project",
+    "repeat",
+    "sum_over_rows",
+    "uniform",
+]
+
+_PRECISIONS = ("auto", "float32", "bfloat16")
+# Below this many multiplications the casts cost more than bfloat16 saves.
+_LARGE_PRODUCT = 2**24
+_CHUNK_ROWS = 2048
+# Short of 2¹², since rounding can lengthen a row; and no round number, so few rows fall on it.
+_GRID_NORM = 3719
+
+
+def training_precision() -> str:
+    """The type in which `matmul` multiplies: bfloat16 where the hardware has it."""
+    wanted = os.environ.get("LAYERZOO_PRECISION") or "auto"
+    if wanted not in _PRECISIONS:
+        raise unknown("LAYERZOO_PRECISION", wanted, _PRECISIONS)
+    if wanted == "auto":
+        return "bfloat16" if backend.has_fast_bfloat16() else "float32"
+    return wanted
+
+
+def matmul(
+    a: Tensor,
+    b: Tensor,
+    *,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    mostly_zero: bool = False,
+) -> Tensor:
+    """A matrix product for training, in the fastest form that the device has.
+
+    Large products may round their factors to bfloat16, so keep it out of `call`.
+
+    Args:
+        mostly_zero: A hint that most entries of `a` are zero. It never changes the result.
+    """
+    a, b = ops.convert_to_tensor(a), ops.convert_to_tensor(b)
+    size = (a.shape[0] or 1) * a.shape[1] * (b.shape[0 if transpose_b else 1] or 1)
+    if size >= _LARGE_PRODUCT and training_precision() == "bfloat16":
+        a, b, mostly_zero = ops.cast(a, "bfloat16"), ops.cast(b, "bfloat16"), False
+    return backend.matmul(a, b, transpose_a, transpose_b, mostly_zero)
+
+
+def sum_over_rows(function: Callable[[Tensor], Any], x: Tensor) -> Any:
+    """`function(x)`, for a function whose results are sums over rows, a cacheful at a time."""
+    rows, columns = x.shape
+    if rows < 2 * _CHUNK_ROWS or backend.has_gpu() or backend.shard_count() > 1:
+        return function(x)
+    chunks = (rows - 1) // _CHUNK_ROWS
+
+    def add_chunk(i: Tensor, sums: Any) -> Any:
+        chunk = ops.slice(x, (i * _CHUNK_ROWS, 0), (_CHUNK_ROWS, columns))
+        return keras.tree.map_structure(ops.add, sums, function(chunk))
+
+    return backend.in_order(0, chunks, add_chunk, function(x[chunks * _CHUNK_ROWS :]))
+
+
+def densify(codes: SparseCodes, columns: int) -> Tensor:
+    """Sparse codes as a dense matrix."""
+    rows = ops.shape(codes.indices)[0]
+    positions = ops.broadcast_to(ops.arange(rows, dtype="int32")[:, None], ops.shape(codes.indices))
+    cells = ops.reshape(ops.stack([positions, codes.indices], axis=-1), (-1, 2))
+    return ops.scatter(cells, ops.reshape(codes.values, (-1,)), (rows, columns))
+
+
+def project(x: Tensor | SparseCodes, kernel: Tensor) -> Tensor:
+    """`x @ kernel`, for dense rows or sparse codes."""
+    if not isinstance(x, SparseCodes):
+        return ops.matmul(x, kernel)
+    return ops.matmul(x.values[:, None, :], ops.take(kernel, x.indices, axis=0))[:, 0]
+
+
+def gram(a: Tensor) -> Tensor:
+    """`aᵀa` for training. On a CPU only the blocks of one triangle are computed."""
+    rows, columns = a.shape
+    count = min(8, columns // 128)
+    if count < 3 or rows < 1024 or backend.has_gpu():
+        return matmul(a, a, transpose_a=True)
+    parts = ops.split(a, [columns * i // count for i in range(1, count)], axis=1)
+    lower = [[matmul(p, q, transpose_a=True) for q in parts[: i + 1]] for i, p in enumerate(parts)]
+    strips = [
+        ops.concatenate(lower[i] + [ops.transpose(row[i]) for row in lower[i + 1 :]], axis=1)
+        for i in range(count)
+    ]
+    return ops.concatenate(strips)
+
+
+def on_grid(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row as whole numbers times a power of two, its `unit`: `x ≈ whole * unit`.
+
+    The whole numbers of a row have a norm below 2¹², so float32 holds their inner products
+    exactly. The result of a product then does not depend on the batch, the backend or the device.
+    """
+    norms = ops.sqrt(ops.sum(x * x, axis=-1, keepdims=True))
+    exponents = ops.clip(ops.ceil(ops.log2(norms / _GRID_NORM + 1e-30)), -60, 60)
+    # A table, because not every backend's power of two is exact.
+    unit = ops.take(np.exp2(np.arange(-60, 61), dtype="float32"), ops.cast(exponents, "int32") + 60)
+    return ops.round(x / unit), unit
