@@ -1,0 +1,134 @@
+"""The encoder that pretraining gives."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import scipy.sparse
+
+from layerzoo.data import read
+from layerzoo.errors import LayerzooError
+from layerzoo.models.model import Model, join
+from layerzoo.ops import densify
+from layerzoo.protocol import Tensor
+from layerzoo.sparse import SparseCodes, to_csr
+
+
+@keras.saving.register_keras_serializable("layerzoo")
+class Stack(Model):
+    """Trained layers with their scaling. `stack[0]` is the bottom layer.
+
+    Called as a Keras model, it gives dense codes.
+    """
+
+    def __getitem__(self, position: int) -> Any:
+        return self.stages[position].encoder
+
+    @property
+    def depth(self) -> int:
+        return len(self.stages)
+
+    def units(self, depth: int | None = None) -> int:
+        """The width of the codes after `depth` layers."""
+        depth = self._checked(depth)
+        return (
+            self.stages[depth].record.input.columns
+            if depth < self.depth
+            else self.architecture.units
+        )
+
+    def transform(self, data: Any, depth: int | None = None) -> Any:
+        """The codes of `data`: a NumPy array, or a SciPy CSR matrix if they are sparse.
+
+        Args:
+            depth: How many layers to pass through. By default all.
+        """
+        dataset = self.read(data)
+        return join_codes(self.transform_batches(dataset, depth), len(dataset.rows))
+
+    def transform_batches(self, data: Any, depth: int | None = None) -> Iterator[Any]:
+        """`transform` a batch at a time, for codes that do not fit in memory."""
+        depth = self._checked(depth)
+        batches = self._run(f"encode {depth}", lambda x: self.encode(x, depth), self.read(data))
+        return _as_matrices(batches, self.units(depth))
+
+    def inverse_transform(self, codes: Any, depth: int | None = None) -> np.ndarray:
+        """Flat rows, in the input's own units, from the codes after `depth` layers."""
+        depth = self._checked(depth)
+        self.check_decodes(depth)
+        dataset = read(codes)
+        if dataset.rows.columns != self.units(depth):
+            raise LayerzooError(
+                f"The codes of layer {depth} have {self.units(depth):,} columns, and these have "
+                f"{dataset.rows.columns:,}. Pass what transform gave, with the same depth."
+            )
+        batches = self._run(f"decode {depth}", lambda h: self.decode(h, depth), dataset)
+        return join(batches, len(dataset.rows))
+
+    def input_of(self, position: int, data: Any) -> Any:
+        """`data` as `stack[position]` receives it: encoded by the layers below, and scaled."""
+        position = range(self.depth)[position]
+        stage, dataset = self.stages[position], self.read(data)
+        batches = self._run(
+            f"input {position}", lambda x: stage.prepare(self.encode(x, position)), dataset
+        )
+        return join_codes(_as_matrices(batches, stage.record.input.columns), len(dataset.rows))
+
+    def encode(self, x: Tensor, depth: int | None = None) -> Any:
+        """`transform` on tensors."""
+        for stage in self.stages[:depth]:
+            x = stage.call(x)
+        return x
+
+    def decode(self, h: Tensor, depth: int | None = None) -> Tensor:
+        """`inverse_transform` on tensors."""
+        for stage in reversed(self.stages[:depth]):
+            h = stage.decode(h)
+        return h
+
+    def check_decodes(self, depth: int | None = None) -> None:
+        for number, stage in enumerate(self.stages[:depth], 1):
+            stage.check_decodes(number)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        codes = self.encode(self._flat(inputs))
+        return densify(codes, self.units()) if isinstance(codes, SparseCodes) else codes
+
+    def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        return (input_shape[0], self.units())
+
+    def serve(self, x: Tensor) -> dict[str, Tensor]:
+        codes = self.encode(x)
+        return codes._asdict() if isinstance(codes, SparseCodes) else {"features": codes}
+
+    def __repr__(self) -> str:
+        layers = (
+            f"{stage.record.layer}({self.units(i)})" for i, stage in enumerate(self.stages, 1)
+        )
+        return f"<Stack {' → '.join([str(self.architecture.inputs.columns), *layers])}>"
+
+    __str__ = __repr__
+
+    def _checked(self, depth: int | None) -> int:
+        if depth is None:
+            return self.depth
+        if not isinstance(depth, int | np.integer) or not 1 <= depth <= self.depth:
+            raise LayerzooError(
+                f"The depth cannot be {depth!r}. Choose one from 1 to {self.depth}."
+            )
+        return int(depth)
+
+
+def _as_matrices(batches: Iterator[Any], columns: int) -> Iterator[Any]:
+    return (
+        to_csr(batch, columns) if isinstance(batch, SparseCodes) else batch for batch in batches
+    )
+
+
+def join_codes(batches: Iterator[Any], rows: int) -> Any:
+    first = next(batches)
+    if scipy.sparse.issparse(first):
+        return scipy.sparse.vstack([first, *batches], format="csr")
+    return join(itertools.chain([first], batches), rows)

@@ -1,0 +1,201 @@
+"""Greedy layer-wise pretraining."""
+
+import dataclasses
+import hashlib
+import itertools
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import keras
+import msgspec
+import numpy as np
+
+from layerzoo import layer_training, planning, registry
+from layerzoo.backends import backend
+from layerzoo.data import Dataset, Rows, read
+from layerzoo.data.summary import Summary, summarise
+from layerzoo.engine import Checkpoint
+from layerzoo.errors import LayerzooError
+from layerzoo.files import PathLike
+from layerzoo.models.inputs import describe_inputs
+from layerzoo.models.stack import Stack
+from layerzoo.models.stage import Stage, profile_seen_by
+from layerzoo.options import Natural, check_value
+from layerzoo.profile import Profile
+from layerzoo.records import Architecture, Provenance, Run, StageRecord
+from layerzoo.scaling import Kind, fit_scaling, in_unit_range, kind_of, method_of
+from layerzoo.sparse import SparseCodes, to_csr
+
+ScalingChoice = Literal["auto", "intensities", "counts", "measurements", "none"]
+
+
+def pretrain(
+    layers: Any,
+    data: Any,
+    *,
+    seed: int = 0,
+    label: Any = None,
+    id: str | None = None,
+    scaling: ScalingChoice = "auto",
+    checkpoints: PathLike | None = None,
+) -> Stack:
+    """Train layers one at a time, each on the frozen codes of the one below.
+
+    Args:
+        layers: A spec, a layer or a recipe, or a list of them. Layer objects are left unchanged.
+        data: An array, sparse matrix, DataFrame, `tf.data.Dataset`, path or `tfds:NAME[:SPLIT]`.
+        seed: The same seed gives the same stack on the same machine and backend.
+        label: The column of a table that holds labels. It is left out of the features.
+        id: The column of a table that names the rows. It is left out too.
+        scaling: What kind of data this is, if it should not be detected. With `"none"`, rows are
+            scaled only where a layer cannot work on them as they are.
+        checkpoints: A folder to save progress in. An interrupted call goes on when it is repeated.
+
+    >>> pretrain(["pca:units=16"], "digits").transform("digits").shape
+    (1797, 16)
+    """
+    layers = planning.as_list(layers)
+    return _Stacker(read(data, label=label, id=id), seed, scaling, checkpoints).run(layers)[0]
+
+
+def pretrain_transform(
+    layers: Any,
+    data: Any,
+    *,
+    seed: int = 0,
+    label: Any = None,
+    id: str | None = None,
+    scaling: ScalingChoice = "auto",
+) -> tuple[Stack, Any]:
+    """`pretrain`, and the codes of the same data, without computing again what training has."""
+    layers, dataset = planning.as_list(layers), read(data, label=label, id=id)
+    stack, below, top = _Stacker(dataset, seed, scaling, None).run(layers)
+    if len(below) < len(dataset.rows):
+        return stack, stack.transform(dataset)
+    codes = (top or layer_training.encode(stack.stages[-1], below, "encoding")).read(slice(None))
+    return stack, to_csr(codes, stack.units()) if isinstance(codes, SparseCodes) else codes
+
+
+class _Stacker:
+    def __init__(
+        self, dataset: Dataset, seed: int, scaling: str, checkpoints: PathLike | None
+    ) -> None:
+        self.dataset = dataset
+        self.seed = check_value("seed", seed, Natural)
+        scaling = check_value("scaling", scaling, ScalingChoice)
+        self.summary = summarise(dataset.rows, dataset.name, dataset.names)
+        self.kind: Kind | None = {"auto": kind_of(self.summary), "none": None}.get(scaling, scaling)  # type: ignore[assignment]
+        self.folder = None if checkpoints is None else Path(checkpoints)
+        self.saved: list[Path] = []
+        self.stages: list[Stage] = []
+        self.runs: list[Run] = []
+
+    def run(self, layers: list[Any]) -> tuple[Stack, Rows, Rows | None]:
+        """The stack, the rows that its top layer saw, and their codes if it computed them."""
+        rows = self.dataset.rows
+        bounded = self.kind != "measurements" if self.kind else in_unit_range(self.summary)
+        profile = Profile(len(rows), rows.columns, bounded=bounded)
+        planned = planning.plan(layers, profile, _seeds(self.seed))
+        try:
+            rows, codes = self._train_all(planned, rows, profile)
+        except LayerzooError:
+            self._forget_checkpoints()
+            raise
+        self._forget_checkpoints()
+        architecture = Architecture(
+            describe_inputs(self.dataset, self.summary, self.kind == "intensities"),
+            [stage.record for stage in self.stages],
+            layer_training.width_of(self.stages[-1], rows),
+        )
+        provenance = Provenance(
+            self.dataset.name,
+            len(self.dataset.rows),
+            self.summary.fingerprint,
+            self.seed,
+            self.runs,
+        )
+        return Stack(architecture, provenance, self.stages), rows, codes
+
+    def _train_all(
+        self, planned: list[Any], rows: Rows, profile: Profile
+    ) -> tuple[Rows, Rows | None]:
+        rng = np.random.default_rng(self.seed)
+        needs = _rows_needed(planned, profile)
+        summary: Summary | None = self.summary
+        codes = None
+        for level, layer in enumerate(planned):
+            start, title = time.perf_counter(), planning.title_of(level + 1, layer)
+            rows = codes or rows
+            if max(needs[level:]) < len(rows):
+                rows = rows.subset(
+                    np.sort(rng.choice(len(rows), max(needs[level:]), replace=False))
+                )
+            if level:
+                below = self.stages[-1].encoder
+                rows = (
+                    rows
+                    if codes
+                    else layer_training.encode(self.stages[-1], rows, f"input of {title}")
+                )
+                sparse = bool(rows.entries and layer.accepts_sparse)
+                summary = None if sparse else summarise(rows, f"The input of {title}")
+                profile = dataclasses.replace(
+                    below.output_profile(below.input_profile),
+                    columns=rows.columns,
+                    bounded=summary is not None and in_unit_range(summary),
+                )
+            self.stages.append(
+                self._stage(layer, dataclasses.replace(profile, rows=len(rows)), summary)
+            )
+            curves, codes = layer_training.train(self.stages[-1], rows, title, self._checkpoint())
+            self.runs.append(Run(title, round(time.perf_counter() - start, 2), curves))
+        return rows, codes
+
+    def _stage(self, template: Any, profile: Profile, summary: Summary | None) -> Stage:
+        layer = planning.settled(template, profile)
+        kind = None if self.stages else self.kind
+        coefficients = fit_scaling(summary, layer.input_range, kind) if summary else None
+        entry = registry.entry_of(type(layer))
+        record = StageRecord(
+            entry.name, entry.package, layer.get_config(), profile, method_of(coefficients)
+        )
+        stage = Stage(record, type(layer))
+        stage.scaling.set(coefficients)
+        return stage
+
+    def _checkpoint(self) -> Checkpoint | None:
+        if self.folder is None:
+            return None
+        job = [
+            self.summary.fingerprint,
+            self.seed,
+            self.kind,
+            keras.backend.backend(),
+            backend.shard_count(),
+            [(stage.record, [tuple(v.shape) for v in stage.variables]) for stage in self.stages],
+        ]
+        self.folder.mkdir(parents=True, exist_ok=True)
+        key = hashlib.sha256(msgspec.json.encode(job, enc_hook=repr)).hexdigest()[:32]
+        self.saved.append(self.folder / f"{key}.npz")
+        return Checkpoint(self.saved[-1])
+
+    def _forget_checkpoints(self) -> None:
+        for path in self.saved:
+            path.unlink(missing_ok=True)
+
+
+def _seeds(seed: int) -> Iterator[int]:
+    for level in itertools.count():
+        yield int(np.random.default_rng([seed, level]).integers(2**31))
+
+
+def _rows_needed(planned: list[Any], profile: Profile) -> list[int]:
+    needs = []
+    for template in planned:
+        layer = planning.settled(template, profile)
+        seen = profile_seen_by(layer, profile)
+        needs.append(layer.rows_needed(seen))
+        profile = layer.output_profile(seen)
+    return needs
