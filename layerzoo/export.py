@@ -1,0 +1,116 @@
+"""Writing a model as a SavedModel that TF Serving can run."""
+
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from layerzoo.engine.rowwise import batch_rows
+from layerzoo.errors import LayerzooError
+from layerzoo.models.model import Model
+
+WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
+
+_WARMUP_BATCHES = (1, 8)
+# Past this much memory a row, a large request is served a few rows at a time.
+_HEAVY_ROW_BYTES = 2**17
+
+
+def export(model: Model, folder: Path) -> None:
+    """Write `model` into `folder`, from either backend."""
+    if keras.backend.backend() != "tensorflow":
+        return _export_in_child(model, folder)
+    import tensorflow as tf
+
+    row_bytes = model.working_bytes()
+
+    def serve(inputs: Any) -> dict[str, Any]:
+        if row_bytes < _HEAVY_ROW_BYTES:
+            outputs = model.serve(inputs)
+        else:
+            outputs = _in_chunks(model.serve, inputs, batch_rows(row_bytes))
+        head = model.architecture.head
+        if head and head.classes:
+            classes = tf.constant(np.array(head.classes))
+            outputs["label"] = tf.gather(classes, tf.argmax(outputs["probabilities"], axis=1))
+        return outputs
+
+    # Tracking the model would also write its training state. The endpoint finds what it reads.
+    archive = keras.export.ExportArchive()
+    rows = tf.TensorSpec((None, model.architecture.inputs.columns), "float32", name="inputs")
+    archive.add_endpoint(
+        "serving_default", tf.function(serve, input_signature=[rows], autograph=False)
+    )
+    try:
+        archive.write_out(str(folder), verbose=False)
+        _write_warmup(model, folder / WARMUP_FILE)
+    except tf.errors.OpError as error:
+        raise OSError(error.message) from error
+
+
+def _in_chunks(serve: Callable[[Any], dict[str, Any]], inputs: Any, size: int) -> dict[str, Any]:
+    import tensorflow as tf
+
+    rows = tf.shape(inputs)[0]
+    count = tf.maximum((rows + size - 1) // size, 1)
+    size = (rows + count - 1) // count
+    padded = tf.pad(inputs, [[0, count * size - rows], [0, 0]])
+    chunks = tf.reshape(padded, [count, size, inputs.shape[1]])
+    traced = tf.function(serve, autograph=False).get_concrete_function(tf.TensorSpec(inputs.shape))
+    types = {name: output.dtype for name, output in traced.structured_outputs.items()}
+    outputs = tf.map_fn(traced, chunks, fn_output_signature=types, parallel_iterations=2)
+    return {name: tf.reshape(o, [-1, o.shape[-1]])[:rows] for name, o in outputs.items()}
+
+
+def _write_warmup(model: Model, path: Path) -> None:
+    """The requests hold made-up rows, so that no training row leaves with the model."""
+    import tensorflow as tf
+    from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
+
+    inputs = model.architecture.inputs
+    path.parent.mkdir()
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for rows in _WARMUP_BATCHES:
+            request = predict_pb2.PredictRequest(model_spec={"signature_name": "serving_default"})
+            middle = inputs.low / 2 + inputs.high / 2
+            request.inputs["inputs"].CopyFrom(
+                tf.make_tensor_proto(middle, "float32", (rows, inputs.columns))
+            )
+            log = prediction_log_pb2.PredictionLog(predict_log={"request": request})
+            writer.write(log.SerializeToString())
+
+
+def _export_in_child(model: Model, folder: Path) -> None:
+    """A JAX export is an XLA call, which TF Serving loads and then cannot run."""
+    import cloudpickle  # It also carries classes that a script or notebook defined.
+
+    settings = {
+        "KERAS_BACKEND": "tensorflow",
+        "CUDA_VISIBLE_DEVICES": "",
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
+    child = subprocess.run(
+        [sys.executable, "-P", "-m", __name__],
+        input=cloudpickle.dumps((model, folder)),
+        env=os.environ | settings,
+        capture_output=True,
+        check=False,
+    )
+    if child.returncode:
+        cause = (child.stderr.decode(errors="replace").strip().splitlines() or ["it was killed"])[
+            -1
+        ]
+        raise LayerzooError(
+            f"The export, which runs on TensorFlow, failed: {cause}. "
+            "Check that tensorflow is installed, and that every layer works on it."
+        )
+
+
+if __name__ == "__main__":
+    export(*pickle.load(sys.stdin.buffer))

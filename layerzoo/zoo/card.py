@@ -1,0 +1,83 @@
+"""The model card: a manifest, for people."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from layerzoo.errors import abridge
+from layerzoo.records import SECONDS, Architecture
+from layerzoo.specs import format_spec
+from layerzoo.zoo.manifest import Manifest
+
+_KINDS = {"classify": "classifier", "regress": "regressor", "reconstruct": "autoencoder"}
+
+
+def kind_of(architecture: Architecture) -> str:
+    return _KINDS[architecture.head.task] if architecture.head else "encoder"
+
+
+def widths_of(architecture: Architecture) -> list[int]:
+    """The columns of each layer's codes."""
+    return [stage.input.columns for stage in architecture.stages[1:]] + [architecture.units]
+
+
+def card(manifest: Manifest) -> str:
+    """Markdown that also reads well as plain text."""
+    return "\n".join(_lines(manifest)) + "\n"
+
+
+def _lines(manifest: Manifest) -> Iterator[str]:
+    architecture, provenance = manifest.architecture, manifest.provenance
+    inputs, head = architecture.inputs, architecture.head
+    yield f"# A layerzoo {kind_of(architecture)}\n"
+    yield f"- Input: {inputs.columns:,} raw columns, from {inputs.low:g} to {inputs.high:g}"
+    if inputs.names:
+        yield f"- Columns, in order: {abridge(map(_literal, inputs.names), 50)}"
+    yield f"- Codes: {architecture.units:,} columns"
+    if head and head.classes:
+        yield f"- Classes: {abridge(map(_literal, head.classes), 50)}"
+    yield f"- Data: {_literal(provenance.data)}, {provenance.rows:,} rows"
+    yield f"- Fingerprint of the data: {_literal(provenance.fingerprint[:16])}"
+    yield f"- Seed: {provenance.seed}"
+    if provenance.parent:
+        yield f"- Parent: {_literal(provenance.parent)}"
+    if manifest.stores_training_rows:
+        yield "- **Its weights are training rows.** Whoever has this model has that data."
+    for name, text in provenance.notes.items():
+        yield f"- {_literal(name)}: {_literal(text)}"
+    libraries = ", ".join(f"{name} {version}" for name, version in manifest.libraries.items())
+    yield f"- Made: {_literal(manifest.created)}, with {_literal(libraries)}"
+
+    yield "\n## Layers\n"
+    for number, (stage, width) in enumerate(
+        zip(architecture.stages, widths_of(architecture), strict=True), 1
+    ):
+        spec = format_spec(stage.layer, stage.config)
+        yield f"{number}. {stage.input.columns:,} → {width:,}: {_literal(spec)}"
+
+    yield "\n## Training\n"
+    for run in provenance.runs:
+        curves = [
+            f"{_literal(name)} {values[0]:.4g} → {values[-1]:.4g} in {len(values):,} epochs"
+            for name, values in run.curves.items()
+            if values and name != SECONDS
+        ]
+        yield f"- {_literal(run.title)}: {'; '.join([f'{run.seconds:g} s', *curves])}"
+    if provenance.metrics:
+        yield "\n## Metrics\n"
+        yield from (
+            f"- {_literal(name)}: {value:.4g}" for name, value in provenance.metrics.items()
+        )
+
+
+def printable(text: object) -> str:
+    """Text with line breaks and terminal controls spelled out."""
+    return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in str(text))
+
+
+def _literal(value: object) -> str:
+    """A code span, in which nothing is markup."""
+    text = printable(value)
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    space = " " if len(fence) > 1 or not text else ""
+    return f"{fence}{space}{text}{space}{fence}"

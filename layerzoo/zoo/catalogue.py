@@ -1,0 +1,93 @@
+"""Looking at and tidying the zoo. Nothing here imports Keras."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from layerzoo.errors import LayerzooError
+from layerzoo.zoo.card import kind_of, widths_of
+from layerzoo.zoo.manifest import check_folder, read_manifest
+from layerzoo.zoo.names import LATEST, Ref, check_alias, check_name, split_ref
+from layerzoo.zoo.store import Store, bundled, home, locate, writable
+
+
+def list_versions(name: str | None = None) -> list[dict[str, Any]]:
+    """A summary of each version: the user's, then the bundled ones. A damaged one has `error`."""
+    if name is not None:
+        return _summaries(locate(check_name(name))[0], name)
+    return [
+        row for store in (home(), bundled()) for n in store.names() for row in _summaries(store, n)
+    ]
+
+
+def show(ref: Ref | str) -> dict[str, Any]:
+    """The manifest of a version, with its name, number, aliases and folder."""
+    store, found = locate(ref)
+    return {
+        **found._asdict(),
+        "aliases": store.index(found.name).aliases_of(found.version),
+        "path": str(store.folder(found)),
+        **msgspec.to_builtins(read_manifest(store.folder(found), found)),
+    }
+
+
+def path(ref: Ref | str) -> Path:
+    """The folder of a version, which is a SavedModel."""
+    store, found = locate(ref)
+    return store.folder(found)
+
+
+def verify(ref: Ref | str) -> Ref:
+    """Check every file of a version. The error names the first that is wrong."""
+    store, found = locate(ref)
+    check_folder(store.folder(found), found)
+    return found
+
+
+def alias(ref: Ref | str, alias: str) -> Ref:
+    """Point `name@alias` at a version, in place of any that it named before."""
+    _, found = locate(ref)
+    writable(found.name).set_alias(found, check_alias(alias))
+    return found
+
+
+def unalias(ref: str) -> None:
+    """Delete the alias in `name@alias`. The version stays."""
+    name, selector = split_ref(ref)
+    locate(name)
+    writable(name).remove_alias(name, selector)
+
+
+def remove(ref: Ref | str) -> Ref:
+    """Delete one version. Its number is never used again."""
+    _, found = locate(ref)
+    if split_ref(ref)[1] == LATEST:
+        raise LayerzooError(f"Say which version to remove, as in {found}.")
+    writable(found.name).remove(found)
+    return found
+
+
+def _summaries(store: Store, name: str) -> list[dict[str, Any]]:
+    index, is_bundled = store.index(name), store.root == bundled().root
+    summaries = []
+    for version in store.versions(name):
+        ref = Ref(name, version)
+        summary = {**ref._asdict(), "aliases": index.aliases_of(version), "bundled": is_bundled}
+        try:
+            manifest = read_manifest(store.folder(ref), ref)
+        except LayerzooError as error:
+            summary["error"] = str(error)
+        else:
+            architecture = manifest.architecture
+            summary |= {
+                "kind": kind_of(architecture),
+                "columns": architecture.inputs.columns,
+                "layers": [stage.layer for stage in architecture.stages],
+                "units": widths_of(architecture),
+                "data": manifest.provenance.data,
+                "bytes": sum(file.bytes for file in manifest.files.values()),
+                "created": manifest.created,
+            }
+        summaries.append(summary)
+    return summaries

@@ -1,0 +1,129 @@
+"""Push and pull, against servers that the tests start on loopback."""
+
+import functools
+import http.server
+import threading
+
+import numpy as np
+import pytest
+
+import layerzoo as lz
+from layerzoo.zoo.store import Store
+from tests.helpers import P, forge
+
+
+@pytest.fixture
+def web(tmp_path):
+    (folder := tmp_path / "team").mkdir()
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    import s3fs
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*server.get_host_and_port()))
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.setenv(name, "test")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+    s3fs.S3FileSystem(skip_instance_cache=True).mkdir("team")
+    yield "s3://team/zoo"
+    server.stop()
+
+
+@pytest.fixture
+def move_to_another_machine(monkeypatch, tmp_path):
+    return lambda: monkeypatch.setenv("LAYERZOO_HOME", str(tmp_path / "other"))
+
+
+@pytest.mark.parametrize("kind", ["folder", "web", "bucket"])
+def test_a_pushed_model_is_pulled_whole(
+    published, small_stack, digits, request, move_to_another_machine, kind
+):
+    source = "team" if kind == "folder" else request.getfixturevalue(kind)
+    target = source if kind == "bucket" else "team"
+    lz.zoo.alias("digits", "stable")
+    assert lz.zoo.push("digits", target) == lz.zoo.push("digits", target) == ("digits", 1)
+    move_to_another_machine()
+    assert (
+        lz.zoo.pull("digits@stable", source)
+        == lz.zoo.pull("digits", source)
+        == lz.zoo.verify("digits@stable")
+    )
+    np.testing.assert_array_equal(
+        lz.zoo.load("digits").transform(digits[0]), small_stack.transform(digits[0])
+    )
+    with pytest.raises(lz.LayerzooError, match="no model 'absent'"):
+        lz.zoo.pull("absent", source)
+
+    lz.zoo.publish(lz.pretrain("pca", P), "mine")
+    for clash in (
+        lambda: lz.zoo.push("mine", target, name="digits"),
+        lambda: lz.zoo.pull("digits", source, name="mine"),
+    ):
+        with pytest.raises(lz.LayerzooError, match="different model"):
+            clash()
+
+
+def test_a_web_server_is_read_only(published, web):
+    with pytest.raises(lz.LayerzooError, match="read-only"):
+        lz.zoo.push("digits", web)
+
+
+def test_training_rows_are_pushed_only_when_asked_for(tmp_path):
+    lz.zoo.publish(lz.pretrain(["drm:experts=2", "pca:units=2"], P), "map")
+    with pytest.raises(lz.LayerzooError, match=r"training rows.*distill"):
+        lz.zoo.push("map", "team")
+    assert not (tmp_path / "team").exists()
+    lz.zoo.push("map", "team", share_training_rows=True)
+    assert Store(tmp_path / "team").versions("map") == [1]
+
+
+def link(path):
+    path.rename(real := path.parent.parent.parent / "elsewhere")
+    path.symlink_to(real)
+
+
+def listing(name):
+    return lambda version: forge(
+        version,
+        lambda m: m["files"].update({name.format(version.parents[2]): m["files"]["README.md"]}),
+    )
+
+
+@pytest.mark.parametrize(
+    ("harm", "message"),
+    [
+        (listing("../../../escaped"), "no plain path"),
+        (listing("{}/escaped"), "no plain path"),
+        (listing("variables/../../../../escaped"), "no plain path"),
+        (listing("..\\escaped"), "no plain path"),
+        (lambda version: link(version / "weights.npz"), r"weights\.npz is a link"),
+        (lambda version: link(version / "variables"), "is a link"),
+        (
+            lambda version: (version / "saved_model.pb").write_bytes(b"x" * 10**6),
+            r"saved_model\.pb has",
+        ),
+        (lambda version: (version / "README.md").unlink(), r"README\.md is missing"),
+        (
+            lambda version: (version.parent / "index.json").write_text('{"aliases": {"../x": 1}}'),
+            "invalid alias",
+        ),
+    ],
+)
+def test_a_bad_remote_writes_nothing(published, move_to_another_machine, tmp_path, harm, message):
+    lz.zoo.push("digits", "team")
+    harm(tmp_path / "team/digits/1")
+    move_to_another_machine()
+    with pytest.raises(lz.LayerzooError, match=message):
+        lz.zoo.pull("digits", "team")
+    assert not Store(tmp_path / "other").versions("digits")
+    assert not list(tmp_path.rglob("*escaped"))
