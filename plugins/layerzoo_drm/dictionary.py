@@ -1,0 +1,72 @@
+"""The sampled rows from which experts take their centres, and their similarity to new rows."""
+
+from typing import Any, Literal
+
+import keras
+import numpy as np
+from keras import ops
+
+import layerzoo as lz
+from layerzoo import Tensor
+
+Similarity = Literal["inner", "cosine", "euclidean"]
+
+
+class Dictionary(keras.layers.Layer):
+    """Scores rows against `size` stored ones.
+
+    Both are put on a 12-bit grid first. Their products are then exact, so equal similarities are
+    equal to the last bit, and ties break alike in every batch and on every device.
+
+    Args:
+        counted: Whether all rows are one-hot codes. They then have one norm, and the count of
+            shared entries ranks them for every similarity.
+    """
+
+    def __init__(self, size: int, rows: lz.Profile, similarity: Similarity, counted: bool) -> None:
+        super().__init__()
+        self.size, self.similarity, self.counted, self.sparse = (
+            size,
+            similarity,
+            counted,
+            bool(rows.entries),
+        )
+        fixed = {"initializer": "zeros", "trainable": False}
+        if rows.entries:
+            self.lists = lz.InvertedLists(size, rows.columns, rows.entries, weighted=not counted)
+        else:
+            self.centres = self.add_weight(shape=(rows.columns, size), name="centres", **fixed)
+        if not counted:
+            self.gains = self.add_weight(shape=(size,), name="gains", **fixed)
+            self.squares = self.add_weight(shape=(size,), name="squares", **fixed)
+        self.built = True
+
+    def store(self, rows: Any) -> None:
+        if self.counted:
+            return self.lists.store(rows)
+        whole, unit = map(np.asarray, lz.ops.on_grid(rows.values if self.sparse else rows))
+        squares = np.einsum("ij,ij->i", whole, whole)
+        if self.sparse:
+            self.lists.store(lz.SparseCodes(rows.indices, whole))
+        else:
+            self.centres.assign(whole.T)
+        cosine = self.similarity == "cosine"
+        self.gains.assign(1 / np.sqrt(np.maximum(squares, 1)) if cosine else unit[:, 0])
+        self.squares.assign(squares * unit[:, 0] ** 2)
+
+    def call(self, x: Any) -> Tensor:
+        """The similarities, but for a factor or term that is the same across a row."""
+        if self.counted:
+            return self.lists.call(x)
+        whole, unit = lz.ops.on_grid(x.values if self.sparse else x)
+        products = (
+            self.lists.call(lz.SparseCodes(x.indices, whole))
+            if self.sparse
+            else ops.matmul(whole, self.centres)
+        )
+        if self.similarity == "euclidean":
+            return products * self.gains * unit - self.squares / 2  # (‖x‖² − ‖x − w‖²) / 2
+        return products * self.gains
+
+    def working_bytes(self) -> int:
+        return 8 * self.size + (12 * self.lists.shared_entries() if self.sparse else 0)

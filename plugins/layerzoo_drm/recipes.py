@@ -1,0 +1,63 @@
+"""Deep distributed random models."""
+
+from typing import Any
+
+import layerzoo as lz
+from layerzoo.options import Units
+from layerzoo_drm.drm import DRM
+
+_PAPER_K_MAX = (2000, 1000, 500, 250, 125, 100)
+_LINEAR_UNITS = 50
+
+
+def ddrm(profile: lz.Profile, components: Units = 2) -> list[Any]:
+    """A map that keeps clusters apart, from a deep DRM sized to the data."""
+    return _narrowing(profile, components, experts=100, k=4000, decay=0.5, least_rows=1500)
+
+
+def ddrm_large(profile: lz.Profile, components: Units = 2) -> list[Any]:
+    """The best map, from more experts, layers and dictionary rows. Meant for a GPU."""
+    return _narrowing(profile, components, experts=400, k=6000, decay=0.6, least_rows=4000)
+
+
+def ddrm_full(profile: lz.Profile, components: Units = 2) -> list[Any]:
+    """The paper's large network: centres from all rows, and half the features for each expert."""
+    return _paper((100, 200, 300, 400, 500, 600), components, features=0.5)
+
+
+def ddrm_sub(profile: lz.Profile, components: Units = 2) -> list[Any]:
+    """The paper's light network: centres from a dictionary of 4,000 rows."""
+    return _paper((50, 50, 100, 100, 100, 200), components, dictionary=4000)
+
+
+def _paper(experts: tuple[int, ...], components: int, **options: Any) -> list[Any]:
+    layers = [
+        DRM(experts=v, k_min=10, k_max=k_max, alpha=0.01, similarity="inner", **options)
+        for v, k_max in zip(experts, _PAPER_K_MAX, strict=True)
+    ]
+    return [*layers, lz.layer("pca", units=components)]
+
+
+def _narrowing(
+    profile: lz.Profile, components: int, experts: int, k: int, decay: float, least_rows: int
+) -> list[Any]:
+    """One-hot layers whose k falls from a fifth of the rows, or at most `k`, to about 15."""
+    layers: list[Any] = []
+    if min(profile.columns, profile.rows) > _LINEAR_UNITS:
+        layers.append(lz.layer("pca", units=_LINEAR_UNITS, whiten=0.5, sample=10_000, exact=True))
+    last_k = max(3, min(15, round(profile.rows**0.5 / 2)))
+    k = max(last_k, min(k, profile.rows // 5))
+    while k >= last_k:
+        k -= k % max(1, k // 100)  # So that about a hundred bundles make up an expert.
+        layers.append(
+            DRM(
+                experts=experts,
+                k_min=k,
+                k_max=k,
+                codes="one-hot",
+                dictionary=max(least_rows, 10 * k),
+            )
+        )
+        # Clusters merge in the last layers, and do so more cleanly in smaller steps.
+        k = int(k * (decay if k > 130 else decay + 0.1))
+    return [*layers, lz.layer("pca", units=components, sample=max(6000, 4 * components))]

@@ -1,0 +1,124 @@
+"""Principal component analysis."""
+
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+import layerzoo as lz
+from layerzoo import Tensor
+from layerzoo.options import Count, NonNegative, Units
+
+_SAMPLE_BYTES = 2**28
+_SMALL_ENOUGH_TO_DENSIFY = 2**20
+
+
+class PCA(lz.LayerBase):
+    """Principal components, of dense rows or sparse codes.
+
+    h = (x − mean) A / variance^(whiten / 2), where the columns of A are the leading eigenvectors
+    of the covariance.
+
+    Args:
+        units: The number of components. `components` says the same.
+        whiten: 0 keeps each component's variance, and 1 makes all the same.
+        sample: The most rows to learn from. By default as many as fill 256 MB.
+        exact: Round dense rows and the axes to 12 bits, so that the codes are the same to the last
+            bit in every batch. That matters below a layer that compares them.
+
+    Attributes:
+        variance: The variance along each axis.
+    """
+
+    accepts_sparse = True
+
+    def __init__(
+        self,
+        units: Units | None = None,
+        components: Units | None = None,
+        whiten: NonNegative = 0.0,
+        sample: Count | None = None,
+        exact: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if units and components and units != components:
+            raise lz.LayerzooError(
+                "The pca options units and components are one setting. Give one of them."
+            )
+        self.units: Any = units or components
+        self.whiten, self.sample, self.exact = whiten, sample, exact
+
+    def defaults_for(self, profile: lz.Profile) -> dict[str, Any]:
+        return {"units": self.units or min(32, profile.columns, profile.rows)}
+
+    def output_profile(self, profile: lz.Profile) -> lz.Profile:
+        for size, what in ((profile.columns, "columns"), (self.rows_needed(profile), "rows")):
+            if self.units > size:
+                raise lz.LayerzooError(
+                    f"pca cannot find {self.units:,} components in {size:,} {what}. "
+                    f"Set units or components to at most {size:,}."
+                )
+        return lz.Profile(profile.rows, self.units)
+
+    def rows_needed(self, profile: lz.Profile) -> int:
+        return min(
+            profile.rows,
+            self.sample or max(4 * self.units, 1000, _SAMPLE_BYTES // profile.row_bytes),
+        )
+
+    def memory_needed(self, profile: lz.Profile) -> dict[str, float]:
+        return {
+            "units": 40 * profile.columns * self.units,
+            "sample": 4 * self.rows_needed(profile) * profile.row_bytes,
+        }
+
+    def working_bytes(self) -> int:
+        return super().working_bytes() + 4 * (self.input_profile.entries or 0) * self.units
+
+    def build(self, input_shape: tuple[int | None, int]) -> None:
+        columns = input_shape[-1]
+        self.differentiable = not (self.exact or self.input_profile.entries)
+        self.kernel = self.add_weight(
+            shape=(columns, self.units), initializer="zeros", name="kernel"
+        )
+        self.mean = self.add_weight(shape=(columns,), initializer="zeros", name="mean")
+        self.inverse = self.add_pretrain_weight((self.units, columns), name="inverse")
+        self.variance = self.add_pretrain_weight((self.units,), name="variance")
+
+    def call(self, x: Tensor | lz.SparseCodes) -> Tensor:
+        if isinstance(x, lz.SparseCodes):
+            return lz.ops.project(x, self.kernel) - ops.matmul(self.mean[None], self.kernel)
+        if not self.exact:
+            return ops.matmul(x - self.mean, self.kernel)
+        whole, unit = lz.ops.on_grid(x - self.mean)
+        return ops.matmul(whole, self.kernel) * unit
+
+    def decode(self, h: Tensor) -> Tensor:
+        return ops.matmul(h, self.inverse) + self.mean
+
+    def pretrain_start(self, data: lz.TrainingData) -> None:
+        from sklearn import decomposition
+
+        rows = data.sample(self.rows_needed(self.input_profile))
+        if isinstance(rows, lz.SparseCodes):
+            rows = lz.to_csr(rows, self.input_profile.columns)
+            if np.prod(rows.shape) <= _SMALL_ENOUGH_TO_DENSIFY or self.units == min(rows.shape):
+                rows = rows.toarray()
+        self.mean.assign(np.ravel(rows.mean(axis=0, dtype="float64")))
+        if (rows.max(axis=0) != rows.min(axis=0)).sum() == 0:
+            return  # Every row is the mean.
+        fitted = decomposition.PCA(self.units, random_state=(self.seed or 0) % 2**32).fit(rows)
+        variance = fitted.explained_variance_
+        stretch = np.maximum(variance, 1e-6 * variance[0])[:, None] ** (self.whiten / 2)
+        axes = fitted.components_ / stretch
+        if self.exact:
+            axes = ops.multiply(*lz.ops.on_grid(axes.astype("float32")))
+        self.kernel.assign(ops.transpose(axes))
+        self.inverse.assign(fitted.components_ * stretch)
+        self.variance.assign(variance)
+
+
+@lz.hookimpl
+def layerzoo_layers() -> dict[str, type]:
+    return {"pca": PCA}
