@@ -1,0 +1,1 @@
+"""Teaching a pretrained stack a task, or a small stack to imitate it."""

@@ -1,0 +1,129 @@
+"""The user's labels as numbers to train on, and the task that they imply."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from layerzoo.data import Dataset
+from layerzoo.errors import LayerzooError, abridge
+from layerzoo.records import Task
+
+# Up to this many distinct whole numbers are taken as classes.
+_FEW_CLASSES = 20
+_MOST_CLASSES = 100_000
+
+
+def known_labels(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that have a label, and those labels, as numbers if they all are."""
+    import pandas as pd
+
+    if dataset.labels is None:
+        raise LayerzooError(
+            f"{dataset.name} has no labels. Give them as y, or with --label; or choose the task "
+            "'reconstruct'."
+        )
+    labels = dataset.labels.reshape(len(dataset.labels), -1)
+    rows = np.flatnonzero(~pd.isna(labels).any(axis=1))
+    labels = labels[rows, 0] if labels.shape[1] == 1 else labels[rows]
+    if labels.dtype.kind not in "biuf":
+        labels = (
+            np.char.decode(labels, "utf-8")
+            if labels.dtype.kind == "S"
+            else np.array(labels.tolist())
+        )
+        labels = labels if labels.dtype.kind in "biuf" else labels.astype(str)
+    if labels.dtype.kind == "U":
+        filled = (labels != "").reshape(len(labels), -1).all(axis=1)
+        rows, labels = rows[filled], labels[filled]
+    if not len(rows):
+        raise LayerzooError(f"No row of {dataset.name} has a label. Label some.")
+    if labels.dtype.kind == "f" and np.isinf(labels).any():
+        raise LayerzooError(f"A label of {dataset.name} is infinite. Correct it, or make it NaN.")
+    return rows, labels
+
+
+def infer_task(labels: np.ndarray) -> Task:
+    if labels.dtype.kind in "bU":
+        return "classify"
+    distinct = len(np.unique(labels))
+    if not _whole(labels) or (labels.ndim > 1 and distinct > 2):
+        return "regress"
+    if labels.ndim == 1 and distinct <= _FEW_CLASSES and (distinct < len(labels) or distinct <= 2):
+        return "classify"
+    if labels.ndim == 1 and distinct > max(_FEW_CLASSES, len(labels) / 5):
+        return "regress"
+    raise LayerzooError(
+        f"The labels take {distinct:,} whole values, so they could be classes or amounts. "
+        "Choose the task 'classify' (with one label a row) or 'regress'."
+    )
+
+
+@dataclass
+class Encoding:
+    """Classes as their positions, and regression targets standardised."""
+
+    classes: np.ndarray | None = None
+    mean: Any = 0.0
+    spread: Any = 1.0
+
+    @classmethod
+    def fit(cls, labels: np.ndarray, task: Task) -> "Encoding":
+        if task == "regress":
+            values = _amounts(labels)
+            return cls(
+                None, values.mean(axis=0), np.where(values.std(axis=0) > 0, values.std(axis=0), 1)
+            )
+        if labels.ndim > 1:
+            raise LayerzooError(
+                f"Classifying takes one label a row, and these have {labels.shape[1]}. Give the "
+                "class itself."
+            )
+        classes = np.unique(labels)
+        if len(classes) < 2:
+            raise LayerzooError(
+                f"The labels have only one class, {classes[0].item()!r}. Give examples of at "
+                "least two."
+            )
+        if len(classes) > _MOST_CLASSES:
+            raise LayerzooError(
+                f"There are {len(classes):,} classes, and the limit is {_MOST_CLASSES:,}. Merge "
+                "some, or regress."
+            )
+        # Missing labels turn whole numbers into floats.
+        return cls(
+            classes.astype("int64") if classes.dtype.kind in "iuf" and _whole(classes) else classes
+        )
+
+    @property
+    def outputs(self) -> int:
+        return len(self.mean if self.classes is None else self.classes)
+
+    def encode(self, labels: np.ndarray) -> np.ndarray:
+        """One float32 row for each label."""
+        if self.classes is None:
+            return ((_amounts(labels) - self.mean) / self.spread).astype("float32")
+        labels = comparable(labels, self.classes)
+        if len(strangers := np.setdiff1d(labels, self.classes)):
+            raise LayerzooError(
+                f"The labels {abridge(strangers)} are in no training row. Train on some rows of "
+                "each."
+            )
+        return np.searchsorted(self.classes, labels).astype("float32")[:, None]
+
+
+def comparable(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Labels that happen to be all digits are read as numbers, though the classes are text."""
+    return labels.astype(str) if classes.dtype.kind == "U" else labels
+
+
+def _amounts(labels: np.ndarray) -> np.ndarray:
+    if labels.dtype.kind == "U":
+        raise LayerzooError(
+            "Regression needs numbers, and some labels are text. Correct them, or classify."
+        )
+    return labels.reshape(len(labels), -1).astype("float64")
+
+
+def _whole(labels: np.ndarray) -> bool:
+    return bool((labels == np.rint(labels)).all() and np.abs(labels).max() < 2**63)

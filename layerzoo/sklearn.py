@@ -1,0 +1,151 @@
+"""Stacks as scikit-learn estimators."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    ClassNamePrefixFeaturesOutMixin,
+    RegressorMixin,
+    TransformerMixin,
+)
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+import layerzoo as lz
+from layerzoo.records import Task
+
+_BLOCK_ROWS = 64
+_CHECKS: dict[str, Any] = {"accept_sparse": "csr", "dtype": "numeric"}
+
+
+class _StackEstimator(BaseEstimator):
+    layers: Any
+    random_state: Any
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _seed(self) -> int:
+        if isinstance(self.random_state, int | np.integer):
+            return int(self.random_state)
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _apply(self, method: Callable[[Any], Any], X: Any) -> Any:
+        """scikit-learn wants a row's result the same to the last bit in any batch. Processors round
+        the ragged end of a matrix differently, so the rows are filled up to whole blocks."""
+        X = validate_data(self, X, reset=False, **_CHECKS)
+        rows = X.shape[0]
+        filled = np.resize(np.arange(rows), rows + -rows % _BLOCK_ROWS)
+        return method(lz.read(X).subset(filled))[:rows]
+
+
+class StackTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _StackEstimator):
+    """`lz.pretrain` as a transformer.
+
+    Args:
+        layers: Specs, layers or a recipe, as for `lz.pretrain`.
+        random_state: The seed.
+
+    Attributes:
+        stack_: The trained stack, which can be published.
+    """
+
+    def __init__(self, layers: Any, *, random_state: Any = 0) -> None:
+        self.layers, self.random_state = layers, random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        self.stack_ = lz.pretrain(self.layers, validate_data(self, X, **_CHECKS), seed=self._seed())
+        self._n_features_out = self.stack_.units()
+        return self
+
+    def transform(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return self._apply(self.stack_.transform, X)
+
+    def inverse_transform(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return self.stack_.inverse_transform(X)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
+
+class _StackPredictor(_StackEstimator):
+    """Args:
+        layers: Specs, layers or a recipe, as for `lz.pretrain`.
+        random_state: The seed. The other options are those of `lz.finetune`.
+
+    Attributes:
+        model_: The fine-tuned model, which can be published.
+    """
+
+    def __init__(
+        self,
+        layers: Any,
+        *,
+        epochs: int | None = None,
+        learning_rate: float | None = None,
+        dropout: float | None = None,
+        masking: float | None = None,
+        freeze: int = 0,
+        validation: float | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.layers, self.epochs, self.learning_rate = layers, epochs, learning_rate
+        self.dropout, self.masking, self.freeze = dropout, masking, freeze
+        self.validation, self.random_state = validation, random_state
+
+    def _fit(self, X: Any, y: np.ndarray, task: Task) -> Self:
+        options, seed = self.get_params(deep=False), self._seed()
+        del options["layers"], options["random_state"]
+        self.model_ = lz.finetune(
+            lz.pretrain(self.layers, X, seed=seed), X, y, task=task, seed=seed, **options
+        )
+        return self
+
+
+class StackClassifier(ClassifierMixin, _StackPredictor):
+    __doc__ = (
+        f"`lz.pretrain` and then `lz.finetune`, as a classifier.\n\n    {_StackPredictor.__doc__}"
+    )
+
+    def fit(self, X: Any, y: Any) -> Self:
+        X, y = validate_data(self, X, y, **_CHECKS)
+        check_classification_targets(y)
+        self.classes_ = np.unique(y)
+        return self._fit(X, y, "classify")
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return self._apply(self.model_.predict, X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        most_probable = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[most_probable]
+
+
+class StackRegressor(RegressorMixin, _StackPredictor):
+    __doc__ = (
+        f"`lz.pretrain` and then `lz.finetune`, as a regressor.\n\n    {_StackPredictor.__doc__}"
+    )
+
+    def fit(self, X: Any, y: Any) -> Self:
+        X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **_CHECKS)
+        return self._fit(X, y, "regress")
+
+    def predict(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return self._apply(self.model_.predict, X).astype("float64")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
