@@ -1,0 +1,3 @@
+from layerzoo.cli import main
+
+main()

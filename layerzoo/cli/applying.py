@@ -1,0 +1,133 @@
+"""Commands that run a model on data."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import layerzoo as lz
+from layerzoo.cli.common import (
+    AsJson,
+    Data,
+    Depth,
+    Id,
+    Label,
+    ModelRef,
+    Out,
+    Task,
+    print_json,
+    print_table,
+    tell,
+)
+from layerzoo.errors import LayerzooError
+
+app = typer.Typer()
+
+_MEASURES = {
+    "linear_probe": "PROBE",
+    "nearest_neighbours": "5-NN",
+    "clustering": "CLUSTERING",
+    "sparsity": "ZEROS",
+    "dead_units": "DEAD",
+    "reconstruction_error": "RECONSTRUCTION MSE",
+}
+
+
+@app.command()
+def encode(
+    model: ModelRef, data: Data, out: Out, depth: Depth = None, label: Label = None, id: Id = None
+) -> None:
+    """Write the codes of data."""
+    from layerzoo.data import writers
+
+    writers.check_format(out, with_ids=id is not None)
+    loaded = _load(model)
+    stack = loaded.body if isinstance(loaded, lz.FineTuned) else loaded
+    dataset = stack.read(data, label, id)
+    names = [f"code_{unit}" for unit in range(stack.units(depth))]
+    writers.write(writers.Output(dataset, stack.transform_batches(dataset, depth), names), out)
+    tell(f"Wrote {len(dataset.rows):,} rows of {len(names):,} codes to {out}.")
+
+
+@app.command()
+def predict(model: ModelRef, data: Data, out: Out, label: Label = None, id: Id = None) -> None:
+    """Write a fine-tuned model's predictions. A table also gets a classifier's labels."""
+    from layerzoo.data import writers
+
+    writers.check_format(out, with_ids=id is not None)
+    tuned = _load(model)
+    if not isinstance(tuned, lz.FineTuned):
+        raise LayerzooError(
+            f"{model} is an encoder, and predicts nothing. Use encode, or finetune it first."
+        )
+    dataset, head = tuned.read(data, label, id), tuned.head
+    names = (
+        [f"p_{name}" for name in head.classes or ()]
+        or head.names
+        or [f"prediction_{i}" for i in range(head.outputs)]
+    )
+    writers.write(
+        writers.Output(dataset, tuned.predict_batches(dataset), names, tuned.classes), out
+    )
+    tell(f"Wrote {len(dataset.rows):,} predictions to {out}.")
+
+
+@app.command()
+def evaluate(
+    model: ModelRef,
+    data: Data,
+    label: Label = None,
+    id: Id = None,
+    task: Task = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure an encoder at each depth, or a fine-tuned model's error."""
+    result = lz.evaluate(_load(model), data, label=label, id=id, task=task)  # type: ignore[arg-type]
+    if as_json:
+        return print_json(result)
+    if "depths" not in result:
+        form = ".2%" if result["task"] == "classify" else ".4g"
+        error, low, high = (format(value, form) for value in (result["error"], *result["interval"]))
+        r2 = f", R² {result['r2']:.3f}" if "r2" in result else ""
+        return typer.echo(
+            f"{result['metric']} {error} (95% interval {low} to {high}){r2}, on "
+            f"{result['rows']:,} rows"
+        )
+    shown = [
+        key for key in _MEASURES if any(entry.get(key) is not None for entry in result["depths"])
+    ]
+    rows = [
+        [
+            entry["depth"],
+            entry["layer"],
+            entry["units"],
+            *("" if entry[key] is None else f"{entry[key]:.3f}" for key in shown),
+        ]
+        for entry in result["depths"]
+    ]
+    print_table(["DEPTH", "LAYER", "UNITS", *map(_MEASURES.__getitem__, shown)], rows)
+    scores = {"classify": " Scores are accuracies.", "regress": " Scores are R²."}.get(
+        result["task"], ""
+    )
+    tell(f"On {result['rows']:,} rows.{scores}")
+
+
+@app.command()
+def plot(
+    model: ModelRef,
+    out: Annotated[Path, typer.Option("--output", "-o", help="A .png, .pdf or .svg file.")],
+    data: Annotated[str | None, typer.Argument(help="The data to map. Filters need none.")] = None,
+    kind: Annotated[
+        str, typer.Option(help="map, layers (the map after each layer) or filters.")
+    ] = "map",
+    label: Label = None,
+    id: Id = None,
+) -> None:
+    """Draw a map of data, coloured by label, or a layer's filters."""
+    lz.plot(_load(model), data, out, kind=kind, label=label, id=id)  # type: ignore[arg-type]
+    tell(f"Wrote {out}.")
+
+
+def _load(model: str) -> Any:
+    lz.zoo.path(model)  # A wrong name should not wait for Keras.
+    return lz.zoo.load(model)

@@ -1,0 +1,55 @@
+"""Arguments that several commands take, and their ways of printing."""
+
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from layerzoo.zoo.card import printable
+
+Data = Annotated[
+    str, typer.Argument(help="A file, a folder of images, tfds:NAME[:SPLIT] or digits.")
+]
+ModelRef = Annotated[str, typer.Argument(help="NAME, NAME@VERSION or NAME@ALIAS.")]
+Name = Annotated[str, typer.Option(help="The name to publish under.")]
+Seed = Annotated[int, typer.Option(help="The same seed gives the same model.")]
+Label = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="COLUMN_OR_FILE",
+        help="The labels, which are no feature. Repeat it for several columns.",
+    ),
+]
+Id = Annotated[
+    str | None, typer.Option("--id", metavar="COLUMN", help="The column that names the rows.")
+]
+Out = Annotated[
+    Path, typer.Option("--output", "-o", help="A .npy, .npz, .csv, .tsv or .parquet file.")
+]
+Depth = Annotated[int | None, typer.Option(help="How many layers to pass through. By default all.")]
+Task = Annotated[
+    str | None,
+    typer.Option(help="classify, regress or reconstruct. By default what the labels imply."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def tell(message: str) -> None:
+    """Say something to the person at the terminal. A pipe gets results only."""
+    if sys.stderr.isatty():
+        typer.echo(message, err=True)
+
+
+def print_json(value: Any) -> None:
+    typer.echo(json.dumps(value, indent=2))
+
+
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    cells = [headings, *([printable(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    typer.secho(lines[0], bold=True)
+    typer.echo("\n".join(lines[1:]))

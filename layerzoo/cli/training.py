@@ -1,0 +1,132 @@
+"""Commands that train a model and publish it."""
+
+from typing import Annotated, Any
+
+import typer
+
+import layerzoo as lz
+from layerzoo.cli.common import Data, Id, Label, ModelRef, Name, Seed, Task, tell
+from layerzoo.startup import import_with_keras
+from layerzoo.zoo.names import check_name
+from layerzoo.zoo.store import home, writable
+
+app = typer.Typer()
+
+
+@app.command()
+def pretrain(
+    data: Data,
+    layers: Annotated[
+        list[str], typer.Argument(help="Layers or recipes, bottom first, as NAME:KEY=VALUE,...")
+    ],
+    name: Name,
+    seed: Seed = 0,
+    label: Label = None,
+    id: Id = None,
+    scaling: Annotated[
+        str, typer.Option(help="auto, intensities, counts, measurements or none.")
+    ] = "auto",
+    image_size: Annotated[
+        tuple[int, int] | None,
+        typer.Option(min=1, metavar="HEIGHT WIDTH", help="Resize a folder's images."),
+    ] = None,
+) -> None:
+    """Train layers on unlabelled data, and publish the stack.
+
+    If it is interrupted, the same command goes on from its last epoch.
+    """
+    _start(name)
+    import_with_keras("layerzoo.planning").as_list(layers)
+    dataset = lz.read(data, label=label, id=id, image_size=image_size)
+    checkpoints = home().root / ".checkpoints"
+    stack = lz.pretrain(layers, dataset, seed=seed, scaling=scaling, checkpoints=checkpoints)  # type: ignore[arg-type]
+    _publish(stack, name)
+
+
+@app.command()
+def finetune(
+    model: ModelRef,
+    data: Data,
+    name: Name,
+    label: Label = None,
+    id: Id = None,
+    task: Task = None,
+    validation: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SHARE_OR_DATA", help="Rows for early stopping: a share of DATA, or other data."
+        ),
+    ] = None,
+    freeze: Annotated[
+        int, typer.Option(help="How many layers, from the bottom, stay as they are.")
+    ] = 0,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    optimizer: Annotated[str, typer.Option(help="adam, momentum or sgd.")] = "adam",
+    dropout: float | None = None,
+    masking: Annotated[
+        float | None, typer.Option(help="The rate at which inputs are dropped.")
+    ] = None,
+    random_start: Annotated[
+        bool, typer.Option("--random-start", help="Discard the pretrained weights, as a control.")
+    ] = False,
+    seed: Seed = 0,
+) -> None:
+    """Teach a stack a task, and publish the result."""
+    _start(name)
+    held_out: Any = validation
+    if validation is not None:
+        held_out = (
+            float(validation) if validation.replace(".", "", 1).isdecimal() else (validation, None)
+        )
+    tuned = lz.finetune(
+        lz.zoo.load(model),
+        data,
+        label=label,
+        id=id,
+        task=task,  # type: ignore[arg-type]
+        validation=held_out,
+        freeze=freeze,
+        epochs=epochs,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        optimizer=optimizer,  # type: ignore[arg-type]
+        dropout=dropout,
+        masking=masking,
+        random_start=random_start,
+        seed=seed,
+    )
+    _publish(tuned, name)
+
+
+@app.command()
+def distill(
+    model: ModelRef,
+    data: Data,
+    name: Name,
+    units: Annotated[
+        list[int] | None, typer.Option(help="A hidden layer's width. Repeat it for more layers.")
+    ] = None,
+    epochs: int | None = None,
+    seed: Seed = 0,
+) -> None:
+    """Train a small dense stack to imitate a large one, and publish it."""
+    _start(name)
+    options: dict[str, Any] = {"units": units} if units else {}
+    _publish(lz.distill(lz.zoo.load(model), data, epochs=epochs, seed=seed, **options), name)
+
+
+def _publish(model: Any, name: str) -> None:
+    ref = lz.zoo.publish(model, name)
+    if ref.version:
+        typer.echo(ref)
+
+
+def _start(name: str) -> None:
+    """Fail now, and not after the training, if the model could not be published."""
+    with writable(check_name(name)).draft():
+        pass
+    devices = import_with_keras("layerzoo.engine.devices")
+    devices.join_cluster()
+    tell(devices.describe())
