@@ -26,8 +26,8 @@ class _Stream(keras.random.SeedGenerator):
 
 def repeat(times: int, step: Callable[[Tensor, Any, Any], Any], state: Any, rng: Any) -> Any:
     """Run `state = step(i, state, rng)` in a compiled loop, with fresh random draws each time."""
-    if times == 1:
-        return step(0, state, rng)
+    if not times:
+        return state
     seed = rng.next()
     return backend.in_order(0, times, lambda i, carried: step(i, carried, _Stream(seed, i)), state)
 

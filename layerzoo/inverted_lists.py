@@ -7,8 +7,11 @@ import numpy as np
 from keras import ops
 
 from layerzoo.backends import backend
+from layerzoo.ops import densify
 from layerzoo.protocol import Tensor
 from layerzoo.sparse import SparseCodes, to_csr
+
+_CROWDED_PER_ENTRY = 3
 
 
 class InvertedLists(keras.layers.Layer):
@@ -16,6 +19,7 @@ class InvertedLists(keras.layers.Layer):
 
     For each column it lists the stored rows that are not zero there, so a product costs only the
     entries that two rows share. Lists are padded to whole blocks, which are copied in one piece.
+    Weighted codes tend to crowd into a few columns, and those are kept as a small dense matrix.
 
     Args:
         size: How many rows are stored.
@@ -36,11 +40,17 @@ class InvertedLists(keras.layers.Layer):
         self.starts = self.add_weight(shape=(columns + 1,), dtype="int32", name="starts", **fixed)
         self.members = self.add_weight(shape=shape, dtype="int32", name="members", **fixed)
         self.factors = self.add_weight(shape=shape, name="factors", **fixed) if weighted else None
+        self.crowded = min(columns, _CROWDED_PER_ENTRY * entries) if weighted else 0
+        if self.crowded:
+            self.places = self.add_weight(shape=(columns,), dtype="int32", name="places", **fixed)
+            self.crowd = self.add_weight(shape=(self.crowded + 1, size), name="crowd", **fixed)
         self.built = True
 
     def store(self, rows: SparseCodes) -> None:
         """Set the stored rows, from NumPy arrays."""
         lists = to_csr(rows, self.columns).tocsc()
+        if self.crowded:
+            lists = self._store_the_crowded(lists)
         lengths = np.diff(lists.indptr)
         starts = np.concatenate([[0], np.cumsum(-(-lengths // self.block))])
         slots = np.arange(lists.nnz) + np.repeat(
@@ -56,13 +66,24 @@ class InvertedLists(keras.layers.Layer):
                 padded.ravel()[slots] = content
                 weight.assign(padded)
 
+    def _store_the_crowded(self, lists: Any) -> Any:
+        """Returns what is left for the lists. All other columns point to a last row of zeros."""
+        chosen = np.argsort(-np.diff(lists.indptr), kind="stable")[: self.crowded]
+        places = np.full(self.columns, self.crowded, "int32")
+        places[chosen] = np.arange(self.crowded)
+        self.places.assign(places)
+        self.crowd.assign(np.pad(lists[:, chosen].T.toarray(), ((0, 1), (0, 0))))
+        lists.data *= np.repeat(places == self.crowded, np.diff(lists.indptr))
+        lists.eliminate_zeros()
+        return lists
+
     def shared_entries(self) -> int:
         """The list entries that a product visits, on average over the stored rows."""
         lengths = np.diff(ops.convert_to_numpy(self.starts)) * float(self.block)
         return int(lengths @ lengths / self.size)
 
     def call(self, codes: SparseCodes) -> Tensor:
-        return backend.count_along_lists(
+        products = backend.count_along_lists(
             ops.take(self.starts, codes.indices),
             ops.take(self.starts, codes.indices + 1),
             codes.values,
@@ -70,3 +91,7 @@ class InvertedLists(keras.layers.Layer):
             None if self.factors is None else self.factors.value,
             self.size,
         )
+        if not self.crowded:
+            return products
+        placed = SparseCodes(ops.take(self.places, codes.indices), codes.values)
+        return products + ops.matmul(densify(placed, self.crowded + 1), self.crowd)

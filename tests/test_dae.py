@@ -47,9 +47,9 @@ def test_the_gradient_matches_one_derived_by_hand(rng, monkeypatch, tied, loss):
 @pytest.mark.parametrize(
     ("spec", "zeros", "ones", "spread"),
     [
-        ("dae", 0.25, 0, None),
-        ("dae:noise=salt-and-pepper", 0.125, 0.125, None),
-        ("dae:noise=gaussian", 0, 0, 0.25),
+        ("dae", 0.2, 0, None),
+        ("dae:noise=salt-and-pepper", 0.1, 0.1, None),
+        ("dae:noise=gaussian", 0, 0, 0.2),
         ("ae", 0, 0, 0),
     ],
 )

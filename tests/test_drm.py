@@ -23,7 +23,7 @@ def experts_of(layer):
         rows[members[: len(columns)], columns] = (
             1 if lists.factors is None else value(lists.factors).ravel()[: len(columns)]
         )
-        rows = rows[:-1]
+        rows = rows[:-1] + (value(lists.crowd)[np.asarray(lists.places)].T if lists.crowded else 0)
     else:
         rows = value(dictionary.centres).T
     if not dictionary.counted:

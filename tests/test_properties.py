@@ -44,7 +44,7 @@ def drawn_codes(rng, rows, columns, entries):
 
 
 @settings(max_examples=25)
-@given(st.integers(1, 90), st.integers(1, 12), st.integers(1, 6), st.integers(0, 99))
+@given(st.integers(1, 90), st.integers(1, 40), st.integers(1, 6), st.integers(0, 99))
 def test_every_operation_on_sparse_codes_agrees_with_dense_ones(rows, columns, entries, seed):
     rng = np.random.default_rng(seed)
     (codes, full), (stored, stored_full) = (

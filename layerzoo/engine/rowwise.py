@@ -12,14 +12,14 @@ from layerzoo.data import Rows
 from layerzoo.engine.lookahead import map_ahead
 from layerzoo.progress import progress_bar
 
-_CPU_BATCH_BYTES = 2**25
+_CPU_BATCH_BYTES = 2**26
 _GPU_BATCH_BYTES = 2**31
 _MOST_ROWS = 2048
 _BATCHES_WORTH_A_BAR = 50
 
 
 def batch_rows(working_bytes: int, gpu: bool = False) -> int:
-    """How many rows to take at once: a power of two that keeps their memory in the cache."""
+    """How many rows to take at once: a power of two that keeps their working memory small."""
     fitting = (_GPU_BATCH_BYTES if gpu else _CPU_BATCH_BYTES) // working_bytes
     return min(_MOST_ROWS * (8 if gpu else 1), 1 << max(4, fitting.bit_length() - 1))
 
@@ -64,6 +64,6 @@ class Rowwise:
         long = len(parts) >= _BATCHES_WORTH_A_BAR
         with progress_bar(title, len(parts), 1) if long else nullcontext(lambda _: None) as advance:
             # Gathers and counts run on one core each, so several batches go at once.
-            for result in map_ahead(run, parts[1:], threads=min(os.cpu_count() or 1, 8)):
+            for result in map_ahead(run, parts[1:], threads=min(2 * (os.cpu_count() or 1), 8)):
                 advance(1)
                 yield result

@@ -14,7 +14,7 @@ def sdae(
     profile: lz.Profile, components: Units | None = None, epochs: Count | None = None
 ) -> list[Any]:
     """Vincent's stacked denoising autoencoder: 3 × 1000, with masking 0.1, 0.2 and 0.3."""
-    layers = [DAE(_width(profile), level=level, epochs=epochs) for level in (0.1, 0.2, 0.3)]
+    layers = [DAE(level=level, epochs=epochs, **_classic(profile)) for level in (0.1, 0.2, 0.3)]
     return layers + _code(components, epochs)
 
 
@@ -22,13 +22,14 @@ def sae(
     profile: lz.Profile, components: Units | None = None, epochs: Count | None = None
 ) -> list[Any]:
     """The stacked autoencoder: 3 × 1000, with no noise."""
-    return [Autoencoder(_width(profile), epochs=epochs) for _ in range(3)] + _code(
-        components, epochs
-    )
+    layers = [Autoencoder(epochs=epochs, **_classic(profile)) for _ in range(3)]
+    return layers + _code(components, epochs)
 
 
-def _width(profile: lz.Profile) -> int:
-    return min(1000, max(64, 4 * profile.columns))
+def _classic(profile: lz.Profile) -> dict[str, Any]:
+    """Sigmoid units under the cross-entropy, where the data allows it; narrower on narrow data."""
+    loss = "cross-entropy" if profile.bounded else "squared"
+    return {"units": min(1000, max(64, 4 * profile.columns)), "loss": loss}
 
 
 def _code(components: int | None, epochs: int | None) -> list[Any]:

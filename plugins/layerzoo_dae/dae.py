@@ -23,19 +23,20 @@ class DAE(lz.LayerBase):
         noise: Masking sets values to 0; salt-and-pepper sets them to 0 or 1; Gaussian adds to them.
         level: The share of values that are hit, or the standard deviation of Gaussian noise.
         tied: Whether W′ is Wᵀ.
-        loss: By default the cross-entropy for values that read as intensities, else squared.
+        loss: For the cross-entropy, the stack scales the input to [0, 1].
         activation: f. By default the sigmoid under the cross-entropy, and otherwise relu.
     """
 
+    learning_rate = 1.5e-3
     usual_epochs = 15
 
     def __init__(
         self,
         units: Units = 256,
         noise: Noise = "masking",
-        level: NonNegative = 0.25,
+        level: NonNegative = 0.2,
         tied: bool = True,
-        loss: Literal["cross-entropy", "squared"] | None = None,
+        loss: Literal["squared", "cross-entropy"] = "squared",
         activation: Literal["sigmoid", "relu", "tanh", "softplus", "linear"] | None = None,
         **kwargs: Any,
     ) -> None:
@@ -45,14 +46,13 @@ class DAE(lz.LayerBase):
                 f"{noise} noise at level={level} would leave nothing. Choose a level below 1."
             )
         self.units, self.noise, self.level, self.tied = units, noise, level, tied
-        self.cross_entropy, self._loss_choice = loss == "cross-entropy", loss
+        self.cross_entropy = loss == "cross-entropy"
         self.activation = keras.activations.get(activation or "sigmoid")
         self.input_range = "unit" if self.cross_entropy or noise == "salt-and-pepper" else "any"
 
     def defaults_for(self, profile: lz.Profile) -> dict[str, Any]:
-        loss = self._loss_choice or ("cross-entropy" if profile.bounded else "squared")
-        activation = "sigmoid" if loss == "cross-entropy" else "relu"
-        return super().defaults_for(profile) | {"loss": loss, "activation": activation}
+        activation = "sigmoid" if self.cross_entropy else "relu"
+        return super().defaults_for(profile) | {"activation": activation}
 
     def build(self, input_shape: tuple[int | None, int]) -> None:
         columns = input_shape[-1]

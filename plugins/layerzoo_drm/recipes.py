@@ -12,7 +12,7 @@ _LINEAR_UNITS = 50
 
 def ddrm(profile: lz.Profile, components: Units = 2) -> list[Any]:
     """A map that keeps clusters apart, from a deep DRM sized to the data."""
-    return _narrowing(profile, components, experts=100, k=4000, decay=0.5, least_rows=1500)
+    return _narrowing(profile, components, experts=100, k=4000, decay=0.5, least_rows=1000)
 
 
 def ddrm_large(profile: lz.Profile, components: Units = 2) -> list[Any]:
@@ -41,11 +41,11 @@ def _paper(experts: tuple[int, ...], components: int, **options: Any) -> list[An
 def _narrowing(
     profile: lz.Profile, components: int, experts: int, k: int, decay: float, least_rows: int
 ) -> list[Any]:
-    """One-hot layers whose k falls from a fifth of the rows, or at most `k`, to about 15."""
+    """One-hot layers whose k falls from a fifth of the rows, or at most `k`, to about 24."""
     layers: list[Any] = []
     if min(profile.columns, profile.rows) > _LINEAR_UNITS:
         layers.append(lz.layer("pca", units=_LINEAR_UNITS, whiten=0.5, sample=10_000, exact=True))
-    last_k = max(3, min(15, round(profile.rows**0.5 / 2)))
+    last_k = max(3, min(22, round(profile.rows**0.5 / 2)))
     k = max(last_k, min(k, profile.rows // 5))
     while k >= last_k:
         k -= k % max(1, k // 100)  # So that about a hundred bundles make up an expert.
@@ -59,5 +59,5 @@ def _narrowing(
             )
         )
         # Clusters merge in the last layers, and do so more cleanly in smaller steps.
-        k = int(k * (decay if k > 130 else decay + 0.1))
+        k = int(k * max(decay, 0.5 if k > 600 else 0.6 if k > 100 else 0.68 if k > 50 else 0.8))
     return [*layers, lz.layer("pca", units=components, sample=max(6000, 4 * components))]

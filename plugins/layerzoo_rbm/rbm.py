@@ -103,16 +103,24 @@ class RBM(BoltzmannModel):
             self.visible_bias.assign(np.log(mean / (1 - mean)))
 
     def pretrain_step(self, x: Tensor) -> dict[str, Tensor]:
-        drive = self.upward(x, lz.ops.matmul)
-        positive = self.hidden_unit.mean(drive)
-        v, negative = self._negative_phase(drive)
-
-        # One product serves both phases.
-        rate = self.learning_rate * ops.minimum(1.0, 2 * (1 - self.progress))
-        vs = ops.concatenate([x, v])
+        # The data and the chains go through each product together, which is faster.
+        n = x.shape[0]
+        if self.persistent:
+            v = self._gibbs(self.chains)
+            vs = ops.concatenate([x, v])
+            drives = self.upward(vs, lz.ops.matmul)
+            self.chains.assign(self.hidden_unit.sample(drives[n:], self.rng))
+        else:
+            drive = self.upward(x, lz.ops.matmul)
+            v = self._gibbs(self.hidden_unit.sample(drive, self.rng))
+            vs = ops.concatenate([x, v])
+            drives = ops.concatenate([drive, self.upward(v, lz.ops.matmul)])
+        positive, negative = ops.split(self.hidden_unit.mean(drives), [n])
         if self.sparsity is not None:
             positive = positive + self.sparsity_cost * (self.sparsity - ops.mean(positive, axis=0))
-        hs = ops.concatenate([positive * (rate / x.shape[0]), negative * (-rate / v.shape[0])])
+
+        rate = self.learning_rate * ops.minimum(1.0, 6 * (1 - self.progress))
+        hs = ops.concatenate([positive * (rate / n), negative * (-rate / v.shape[0])])
         moves = [
             lz.ops.matmul(vs, hs, transpose_a=True),
             ops.sum(hs, axis=0),
@@ -135,20 +143,14 @@ class RBM(BoltzmannModel):
             return {"mismatch": ops.mean(ops.square(ops.mean(x, axis=0) - ops.mean(v, axis=0)))}
         return {"loss": ops.mean(ops.square(x - v))}
 
-    def _negative_phase(self, drive: Tensor) -> tuple[Tensor, Tensor]:
-        """The visible units after k Gibbs steps, and the mean of the hidden units given them."""
-        # CD-1 reconstructs with means, which is less noisy. A chain must sample to be unbiased.
-        is_chain = self.persistent or self.k > 1
+    def _gibbs(self, h: Tensor) -> Tensor:
+        """The visible units after k Gibbs steps from h."""
+        down = self.downward(h, lz.ops.matmul)
+        if self.k == 1 and not self.persistent:
+            return self.visible_unit.mean(down)  # CD-1 is less noisy so. A chain must sample.
 
-        def gibbs(_: Tensor, state: tuple[Tensor, ...], rng: Any) -> tuple[Tensor, ...]:
-            down = self.downward(state[0], lz.ops.matmul)
-            v = self.visible_unit.sample(down, rng) if is_chain else self.visible_unit.mean(down)
-            up = self.upward(v, lz.ops.matmul)
-            return self.hidden_unit.sample(up, rng), v, up
+        def step(_: Tensor, v: Tensor, rng: Any) -> Tensor:
+            h = self.hidden_unit.sample(self.upward(v, lz.ops.matmul), rng)
+            return self.visible_unit.sample(self.downward(h, lz.ops.matmul), rng)
 
-        h = ops.copy(self.chains) if self.persistent else self.hidden_unit.sample(drive, self.rng)
-        start = (h, ops.zeros((h.shape[0], self.kernel.shape[0])), h)
-        h, v, up = lz.ops.repeat(self.k, gibbs, start, self.rng)
-        if self.persistent:
-            self.chains.assign(h)
-        return v, self.hidden_unit.mean(up)
+        return lz.ops.repeat(self.k - 1, step, self.visible_unit.sample(down, self.rng), self.rng)

@@ -1,0 +1,1 @@
+"""Benchmarks. Run `python -m tests.benchmarks --help` on an idle machine."""

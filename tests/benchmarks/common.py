@@ -1,0 +1,96 @@
+"""Data, clocks and printing for the benchmarks."""
+
+import functools
+import os
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+from sklearn.neighbors import KNeighborsClassifier
+
+import layerzoo as lz
+
+PICTURES = Path(__file__).parents[2] / "docs" / "pictures"
+
+
+@functools.cache
+def images(variable="LAYERZOO_TEST_MNIST"):
+    """Training rows, their labels, test rows and their labels, from four idx files."""
+    if variable not in os.environ:
+        sys.exit(f"Set {variable} to a folder with the four idx files.")
+    folder, arrays = Path(os.environ[variable]), []
+    for split in ("train", "t10k"):
+        dataset = lz.read(
+            folder / f"{split}-images-idx3-ubyte.gz", label=folder / f"{split}-labels-idx1-ubyte.gz"
+        )
+        arrays += [dataset.rows.values, dataset.labels]
+    return tuple(arrays)
+
+
+def fashion():
+    return images("LAYERZOO_TEST_FASHION")
+
+
+def unit(x):
+    return x / np.float32(255)
+
+
+class Measured:
+    """The seconds, and the peak of resident memory less mapped files, while a block runs."""
+
+    def __enter__(self):
+        self.gigabytes, self._done = 0.0, threading.Event()
+        self._watcher = threading.Thread(target=self._watch)
+        self._watcher.start()
+        self._start = time.perf_counter()
+        return self
+
+    def __exit__(self, *_):
+        self.seconds = time.perf_counter() - self._start
+        self._done.set()
+        self._watcher.join()
+
+    def _watch(self):
+        process = psutil.Process()
+        while True:
+            memory = process.memory_info()
+            self.gigabytes = max(self.gigabytes, (memory.rss - getattr(memory, "shared", 0)) / 1e9)
+            if self._done.wait(0.02):
+                return
+
+
+def median_seconds(function, repeats=3):
+    """The median time of a call, after one to warm up."""
+    times = []
+    for _ in range(repeats + 1):
+        start = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - start)
+    return float(np.median(times[1:]))
+
+
+def epoch_seconds(model):
+    """The median time of an epoch once compiled, and what the first took beyond that."""
+    first, *others = model.provenance.runs[-1].curves["seconds"]
+    return float(np.median(others)), max(0.0, first - float(np.median(others)))
+
+
+def five_nearest(train, train_labels, test, test_labels):
+    return KNeighborsClassifier(5).fit(train, train_labels).score(test, test_labels)
+
+
+def row(*cells):
+    print(
+        "| "
+        + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells)
+        + " |",
+        flush=True,
+    )
+
+
+def header(*names):
+    row(*names)
+    row(*["---"] * len(names))

@@ -1,0 +1,30 @@
+"""The manual's `python` and `sh` blocks run, and its links and names exist."""
+
+import functools
+import re
+import shlex
+
+import pytest
+
+import layerzoo as lz
+from layerzoo import registry
+from tests.helpers import ROOT
+
+PAGES = {page.name: page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_a_page(name, cli, request):
+    request.addfinalizer(registry.plugins.cache_clear)
+    text, names = PAGES[name].read_text(), {"__name__": "manual"}
+    for language, code in re.findall(r"```(python|sh)\n(.*?)```", text, re.DOTALL):
+        if language == "python":
+            exec(code, names)
+        for line in code.splitlines() if language == "sh" else ():
+            program, *arguments = shlex.split(line, comments=True)
+            assert program == "layerzoo"
+            cli(*arguments)
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (PAGES[name].parent / target).exists(), target
+    for dotted in re.findall(r"`lz\.([\w.]+)", text):
+        assert functools.reduce(getattr, dotted.split("."), lz)

@@ -1,0 +1,46 @@
+"""Models that were stored once must keep opening, with the same results.
+
+Never rewrite `stored/format-N`. A new format gets a new folder.
+"""
+
+import numpy as np
+import pytest
+
+import layerzoo as lz
+from layerzoo.zoo.manifest import FORMAT
+from tests import bundle
+from tests.helpers import ROOT
+
+pytestmark = pytest.mark.both_backends
+
+
+@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+def test_every_format_opens(number, monkeypatch):
+    folder = ROOT / "tests" / "stored" / f"format-{number}"
+    monkeypatch.setenv("LAYERZOO_HOME", str(folder))
+    expected = dict(np.load(folder / "expected.npz"))
+    rows = expected.pop("rows")
+    assert expected.keys() == {v["name"] for v in lz.zoo.list() if not v["bundled"]}
+    for name, outputs in expected.items():
+        model = lz.zoo.load(lz.zoo.verify(name))
+        np.testing.assert_allclose(bundle.outputs_of(model, rows), outputs, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", bundle.COMMANDS)
+def test_a_bundled_model_gives_its_reference_outputs(name):
+    found = bundle.outputs_of(lz.zoo.load(lz.zoo.verify(name)), bundle.probe_rows())
+    np.testing.assert_allclose(found, np.load(bundle.REFERENCES)[name], rtol=1e-3, atol=1e-3)
+    provenance = lz.zoo.show(name)["provenance"]
+    assert provenance["metrics"]
+    assert provenance["notes"].keys() == {"command", "data", "licence"}
+
+
+def test_bundled_models_are_small_read_only_and_usable(mnist, cli):
+    assert sum(path.stat().st_size for path in (ROOT / "zoo").rglob("*")) < 30e6
+    assert 'name: "lz-mnist-map"' in cli("serve", "lz-mnist-map", "--print")
+    for change in (lambda: lz.zoo.remove("lz-mnist-rfn@1"), lambda: lz.zoo.alias("lz-mnist-rfn", "a")):
+        with pytest.raises(lz.LayerzooError, match="read-only"):
+            change()
+    data = lz.read(mnist / "t10k-images-idx3-ubyte.gz", label=mnist / "t10k-labels-idx1-ubyte.gz")
+    model = lz.finetune(lz.zoo.load("lz-mnist-dbn"), data.subset(np.arange(1000)), epochs=2)
+    assert lz.evaluate(model, data.subset(np.arange(1000, 10_000)))["error"] < 0.12
