@@ -2,6 +2,8 @@
 
 import math
 import random
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
 import keras
@@ -14,11 +16,13 @@ from layerzoo.options import (
     Positive,
     check_options,
     options_of,
+    plain,
 )
 from layerzoo.profile import Profile
 from layerzoo.protocol import InputRange, trains_by_steps
 
 _STEP_OPTIONS = ("epochs", "batch_size", "learning_rate")
+_SHARED_OPTIONS = (*_STEP_OPTIONS, "seed")
 _KERAS_OPTIONS = ("name", "dtype", "trainable")
 
 
@@ -51,6 +55,8 @@ class LayerBase(keras.layers.Layer):
     differentiable = True
     stores_training_rows = False
 
+    _shared: Mapping[str, Any] = MappingProxyType({})
+
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         options = cls.options()
         given = dict(zip(options_of(cls.__init__), args, strict=False)) | kwargs
@@ -76,9 +82,11 @@ class LayerBase(keras.layers.Layer):
         self.batch_size = batch_size or self.batch_size
         self.learning_rate = learning_rate or self.learning_rate
         self.seed = seed
+        for name, value in self._shared.items():
+            setattr(self, name, value)
         self.input_profile = Profile(rows=0, columns=0)
         self.rng = keras.random.SeedGenerator(
-            random.randrange(2**31) if seed is None else int(seed) % 2**31
+            random.randrange(2**31) if self.seed is None else int(self.seed) % 2**31
         )
         object.__setattr__(self, "_pretrain_weights", {})
         self.progress = self.add_pretrain_weight((), "zeros", "progress", stored=False)
@@ -100,7 +108,26 @@ class LayerBase(keras.layers.Layer):
         return {name: option for name, option in found.items() if name not in _KERAS_OPTIONS}
 
     def get_config(self) -> dict[str, Any]:
-        return dict(self._config)
+        shared = {name: getattr(self, name) for name in _SHARED_OPTIONS if name in self._config}
+        return self._config | {name: plain(value) for name, value in shared.items()}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        """A subclass's `__init__` may fix an option, or take no `**kwargs`. So it gets only those
+        that differ from their defaults, and the shared options go past it."""
+        options, named = cls.options(), options_of(cls.__init__)
+        # This also keeps a stored config from reaching Keras's own options.
+        config = check_options(cls.__name__, config, options)
+        shared = {name: config[name] for name in _SHARED_OPTIONS if config.get(name) is not None}
+        own = {
+            name: value
+            for name, value in config.items()
+            if name in named or (name not in _SHARED_OPTIONS and value != options[name].default)
+        }
+        layer = cls.__new__(cls, **own)
+        object.__setattr__(layer, "_shared", shared)
+        cls.__init__(layer, **own)
+        return layer
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Keras would pickle by the class's name, which only a registered class can be found by.
@@ -171,7 +198,7 @@ class LayerBase(keras.layers.Layer):
 def _restore(
     cls: type[LayerBase], config: dict[str, Any], profile: Profile, weights: Any
 ) -> LayerBase:
-    layer = cls(**config)
+    layer = cls.from_config(config)
     if weights is not None:
         layer.input_profile = profile
         layer.build((None, profile.columns))

@@ -51,15 +51,20 @@ def check_options(
 
 def check_value(what: str, value: Any, annotation: Any) -> Any:
     """`value` as a plain Python value of the annotated type."""
-    plain = value.item() if isinstance(value, np.generic) else value
-    if isinstance(plain, float) and not math.isfinite(plain):
-        raise LayerzooError(f"The {what} cannot be {plain}. Give a finite number.")
+    value = plain(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        raise LayerzooError(f"The {what} cannot be {value}. Give a finite number.")
     try:
-        return msgspec.convert(plain, annotation)
+        return msgspec.convert(value, annotation)
     except msgspec.ValidationError as error:
         choices = _choices(annotation)
         rule = f"Choose from: {', '.join(choices)}" if choices else str(error).replace("`", "")
-        raise LayerzooError(f"The {what} cannot be {plain!r}. {rule}.") from None
+        raise LayerzooError(f"The {what} cannot be {value!r}. {rule}.") from None
+
+
+def plain(value: Any) -> Any:
+    """A NumPy scalar as the Python value that JSON takes."""
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _type_of(parameter: inspect.Parameter) -> Any:

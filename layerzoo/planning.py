@@ -44,8 +44,8 @@ def plan(layers: list[Any], profile: Profile, seeds: Iterator[int]) -> list[Any]
                 continue
             item = registry.layer(item)
         config, seed = item.get_config(), next(seeds)
-        layer = type(item)(
-            **config | {"seed": seed if config.get("seed") is None else config["seed"]}
+        layer = item.from_config(
+            config | {"seed": seed if config.get("seed") is None else config["seed"]}
         )
         planned.append(layer)
         title = title_of(len(planned), layer)
@@ -74,7 +74,7 @@ def settled(layer: Any, profile: Profile) -> Any:
     """A copy of a layer in which the options left at `None` suit this input."""
     config = layer.get_config()
     chosen = layer.defaults_for(profile_seen_by(layer, profile))
-    return type(layer)(**config | {k: v for k, v in chosen.items() if config.get(k) is None})
+    return layer.from_config(config | {k: v for k, v in chosen.items() if config.get(k) is None})
 
 
 def title_of(number: int, layer: Any) -> str:

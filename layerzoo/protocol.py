@@ -51,6 +51,10 @@ class PretrainableLayer(Protocol):
     def get_config(self) -> dict[str, Any]:
         """The options that make this layer again, as JSON values."""
 
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "PretrainableLayer":
+        """A new, untrained layer with these options."""
+
     def defaults_for(self, profile: Profile) -> dict[str, Any]:
         """Values, suited to this input, for the options that were left at `None`."""
 

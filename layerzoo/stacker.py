@@ -2,7 +2,9 @@
 
 import dataclasses
 import hashlib
+import inspect
 import itertools
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -172,6 +174,7 @@ class _Stacker:
             self.summary.fingerprint,
             self.seed,
             self.kind,
+            [_source_of(stage.encoder) for stage in self.stages],
             keras.backend.backend(),
             backend.shard_count(),
             [(stage.record, [tuple(v.shape) for v in stage.variables]) for stage in self.stages],
@@ -184,6 +187,14 @@ class _Stacker:
     def _forget_checkpoints(self) -> None:
         for path in self.saved:
             path.unlink(missing_ok=True)
+
+
+def _source_of(layer: Any) -> str:
+    """A run must not go on from a checkpoint once its layer's code has been edited."""
+    try:
+        return inspect.getsource(sys.modules[type(layer).__module__])
+    except (OSError, TypeError, KeyError):
+        return ""  # A notebook has no source file.
 
 
 def _seeds(seed: int) -> Iterator[int]:

@@ -58,7 +58,9 @@ def make(name, home):
         app(shlex.split(command), standalone_mode=False)
     model = lz.zoo.load("draft")
     notes = {"command": " && ".join(f"layerzoo {command}" for command in commands)}
-    lz.zoo.publish(model, name, metrics=metrics_of(model), notes=notes | (FASHION if fashion else MNIST))
+    lz.zoo.publish(
+        model, name, metrics=metrics_of(model), notes=notes | (FASHION if fashion else MNIST)
+    )
     shutil.copytree(home / name, ROOT / "zoo" / name, ignore=shutil.ignore_patterns(".*"))
     references = dict(np.load(REFERENCES)) if REFERENCES.exists() else {}
     np.savez(REFERENCES, **references | {name: outputs_of(model, probe_rows())})

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -21,10 +22,12 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
-@pytest.fixture(autouse=True, scope="session")
-def private_cache(tmp_path_factory):
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
-    os.environ["LAYERZOO_HOME"] = str(tmp_path_factory.mktemp("zoo"))
+def pytest_configure(config):
+    """Before any import reads them, and so that no test can reach the user's own folders."""
+    folder = tempfile.TemporaryDirectory()
+    config.add_cleanup(folder.cleanup)
+    os.environ["XDG_CACHE_HOME"] = f"{folder.name}/cache"
+    os.environ["LAYERZOO_HOME"] = f"{folder.name}/zoo"
     os.environ["LAYERZOO_PRECISION"] = "float32"
 
 

@@ -14,6 +14,8 @@ from sklearn.preprocessing import StandardScaler
 
 ROOT = Path(__file__).parent.parent
 
+FAMILIES = ["rfn", "rbm", "dae", "drm", "pca"]
+
 # Four patterns, sixteen times each.
 P = np.repeat(
     [[int(bit) for bit in row] for row in ("11110000", "00001111", "11001100", "00110011")],

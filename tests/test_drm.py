@@ -1,13 +1,15 @@
 import numpy as np
 import pytest
 import scipy.sparse
+from keras import ops
+from scipy.spatial.distance import pdist, squareform
 from sklearn.neighbors import KNeighborsClassifier
 
 import layerzoo as lz
 from layerzoo.layer_training import StageData
-from tests.helpers import dense, value
+from tests.helpers import built, dense, value
 
-pytestmark = pytest.mark.both_backends
+both_backends = pytest.mark.both_backends
 
 
 def experts_of(layer):
@@ -82,8 +84,15 @@ VARIANTS = {
 }
 
 
-@pytest.mark.parametrize("similarity", ["inner", "cosine", "euclidean"])
-@pytest.mark.parametrize("variant", VARIANTS)
+# JAX compiles each case for seconds, so it takes each variant once.
+@pytest.mark.parametrize(
+    ("variant", "similarity"),
+    [
+        pytest.param(variant, similarity, marks=[both_backends] if i % 3 == j else [])
+        for i, variant in enumerate(VARIANTS)
+        for j, similarity in enumerate(["inner", "cosine", "euclidean"])
+    ],
+)
 def test_codes_equal_a_loop_over_experts(x, variant, similarity):
     spec = f"drm:experts=12,similarity={similarity},{VARIANTS[variant]}"
     stack = lz.pretrain(
@@ -124,6 +133,7 @@ def test_centres_are_distinct_training_rows_seen_through_one_mask(rng):
     assert len(masks) > 1
 
 
+@both_backends
 def test_the_default_recipe_maps_digits_the_same_in_any_batch(digits):
     x, y = digits
     stack = lz.pretrain("ddrm", x[:1300])
@@ -133,13 +143,24 @@ def test_the_default_recipe_maps_digits_the_same_in_any_batch(digits):
     np.testing.assert_allclose(alone, points[:100], atol=1e-5)
 
 
+def test_the_loss_of_sne_is_the_divergence_of_t_sne(rng):
+    layer, x = built(lz.layer("sne"), 4), rng.normal(size=(12, 4)) / 3
+    layer.kernel.assign(rng.normal(size=(4, 2)))
+    near, mapped = (squareform(pdist(rows, "sqeuclidean")) for rows in (x, x @ value(layer.kernel)))
+    apart = ~np.eye(12, dtype=bool)
+    p, q = np.exp(-near / 0.2) * apart, apart / (1 + mapped)
+    p, q = p / p.sum(axis=1, keepdims=True) / 12, q / q.sum()
+    found = float(layer.pretrain_loss(ops.convert_to_tensor(x, "float32")))
+    assert found == pytest.approx(-(p[apart] * np.log(q[apart])).sum(), rel=1e-4)
+
+
 def test_the_default_recipe_works_on_fifty_rows(rng):
     y = np.arange(50) % 2
     points = lz.pretrain(
         "ddrm:components=3", (x := rng.normal(size=(50, 4)) + 8 * y[:, None])
     ).transform(x)
     assert points.shape == (50, 3)
-    assert abs(np.corrcoef(points[:, 0], y)[0, 1]) > 0.9
+    assert KNeighborsClassifier().fit(points[:30], y[:30]).score(points[30:], y[30:]) == 1
 
 
 @pytest.mark.parametrize(
@@ -162,6 +183,7 @@ def test_the_papers_recipes_have_its_settings(recipe, experts, options):
     )
 
 
+@both_backends
 def test_codes_kept_from_training_are_those_of_transform(rng):
     x = rng.random((200, 20))
     stack, codes = lz.pretrain_transform(["drm:experts=6,k_max=40,alpha=0.1"] * 2, x)
@@ -188,6 +210,7 @@ def test_impossible_settings_are_refused_before_any_work(monkeypatch, layers, me
         lz.pretrain(layers, "digits")
 
 
+@both_backends
 @pytest.mark.parametrize("below", [[], ["drm:experts=40,k_min=30,k_max=30"]])
 def test_pca_equals_the_singular_value_decomposition(digits, below):
     stack = lz.pretrain([*below, "pca:units=5"], digits[0])

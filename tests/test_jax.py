@@ -7,11 +7,14 @@ from tests.helpers import ROOT, python
 
 
 @pytest.mark.skipif(keras.backend.backend() == "jax", reason="this is the run on JAX")
-def test_the_marked_tests_pass_on_jax():
+@pytest.mark.parametrize("half", ["test_layers", "not test_layers"])
+def test_the_marked_tests_pass_on_jax(half):
     report = python(
         "-m",
         "pytest",
         ROOT / "tests",
+        "-k",
+        half,
         "-m",
         "both_backends",
         "-p",
@@ -19,3 +22,15 @@ def test_the_marked_tests_pass_on_jax():
         KERAS_BACKEND="jax",
     )
     assert " passed" in report.stdout
+
+
+def test_jax_trains_and_loads_without_tensorflow(published):
+    script = """
+import sys
+sys.modules["tensorflow"] = None
+import layerzoo as lz
+codes = lz.zoo.load("digits").transform("digits")
+model = lz.finetune(lz.pretrain("rfn:units=8", codes), codes, codes[:, 0] > 0, epochs=1)
+print(model.predict(codes).shape)
+"""
+    assert python("-c", script, KERAS_BACKEND="jax").stdout == "(1797, 2)\n"

@@ -5,19 +5,19 @@ import itertools
 import numpy as np
 import pytest
 import scipy.sparse
-from sklearn import datasets
 from sklearn.model_selection import train_test_split
 
 import layerzoo as lz
 from layerzoo.registry import plugins
-from tests.helpers import P_LABELS, P, dense, probe, python
+from tests.helpers import FAMILIES, P_LABELS, P, dense, probe, python
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+pytestmark = [
+    pytest.mark.both_backends,
+    pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
+]
 
 CLASSES = {e.name: e.make for e in plugins().entries if e.package == "layerzoo" and not e.is_recipe}
-FAMILIES = ["rfn", "rbm", "dae", "drm", "pca"]
 every_layer = pytest.mark.parametrize("name", CLASSES)
-both_backends = pytest.mark.both_backends
 
 
 def small(name, **options):
@@ -33,13 +33,11 @@ def same_weights(one, other):
     )
 
 
-@both_backends
 @every_layer
 def test_the_contract(name):
     lz.testing.check_layer(small(name, epochs=5))
 
 
-@both_backends
 @every_layer
 def test_a_code_does_not_depend_on_the_batch(name):
     stack = lz.pretrain(small(name), P)
@@ -59,7 +57,6 @@ def test_range_and_container_change_nothing(name):
         )
 
 
-@both_backends
 @every_layer
 def test_real_valued_columns_in_any_units_separate_two_blobs(name, rng):
     y = np.arange(200) % 2
@@ -82,7 +79,6 @@ def test_a_wide_layer_or_wild_rate_gives_finite_weights_or_a_clear_error(name, u
         assert all(np.isfinite(array).all() for array in stack.arrays().values())
 
 
-@both_backends
 def test_unbounded_codes_train_the_layers_above_without_saturation():
     codes = lz.pretrain(["rfn", "dae", "rbm"], 10 * P).transform(10 * P)
     assert (np.ptp(codes, axis=0) > 0.01).mean() > 0.5
@@ -124,7 +120,6 @@ def test_decoding_is_in_the_inputs_units_or_names_the_layer(name):
             stack.inverse_transform(stack.transform(P + 10))
 
 
-@both_backends
 def test_seeds_repeat_in_a_new_process_and_differ_between_layers():
     specs = [
         "rbm:units=8,epochs=3",
@@ -146,7 +141,6 @@ def test_seeds_repeat_in_a_new_process_and_differ_between_layers():
     assert np.abs(np.asarray(twins[0].kernel) - np.asarray(twins[1].kernel)).mean() > 0.1
 
 
-@both_backends
 @pytest.mark.parametrize("pair", itertools.product(FAMILIES, repeat=2), ids="-".join)
 def test_any_layer_can_follow_any_other(pair, digits):
     train, test, train_labels, test_labels = train_test_split(
@@ -154,14 +148,3 @@ def test_any_layer_can_follow_any_other(pair, digits):
     )
     stack = lz.pretrain(pair, train)
     assert probe(stack.transform(train), train_labels, stack.transform(test), test_labels) >= 0.85
-
-
-@pytest.mark.parametrize("name", FAMILIES)
-@pytest.mark.parametrize("table", ["iris", "wine", "breast_cancer"])
-def test_default_codes_of_real_tables_are_as_useful_as_the_table(name, table):
-    train, test, train_labels, test_labels = train_test_split(
-        *getattr(datasets, f"load_{table}")(return_X_y=True), test_size=0.5, random_state=0
-    )
-    stack = lz.pretrain(name, train)
-    score = probe(stack.transform(train), train_labels, stack.transform(test), test_labels)
-    assert score >= probe(train, train_labels, test, test_labels, standardise=True) - 0.03

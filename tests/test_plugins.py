@@ -119,6 +119,16 @@ def test_a_layer_from_a_script_is_published_and_loaded():
     )
 
 
+def test_a_subclass_may_fix_options_and_take_no_others():
+    class Fixed(Sound):
+        def __init__(self, width=2):
+            super().__init__(units=width, epochs=3)
+
+    one, other = (lz.pretrain(Fixed(5), P, seed=seed) for seed in (1, 2))
+    assert (one.units(), len(one.provenance.runs[0].curves["loss"])) == (5, 3)
+    assert not np.allclose(one.transform(P), other.transform(P))
+
+
 @pytest.fixture
 def install(tmp_path, monkeypatch):
     def write(package, source):

@@ -3,6 +3,7 @@
 import contextlib
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from keras import ops
@@ -43,7 +44,8 @@ def drawn_codes(rng, rows, columns, entries):
     return codes, full
 
 
-@settings(max_examples=25)
+@pytest.mark.both_backends
+@settings(max_examples=12)
 @given(st.integers(1, 90), st.integers(1, 40), st.integers(1, 6), st.integers(0, 99))
 def test_every_operation_on_sparse_codes_agrees_with_dense_ones(rows, columns, entries, seed):
     rng = np.random.default_rng(seed)

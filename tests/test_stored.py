@@ -38,7 +38,10 @@ def test_a_bundled_model_gives_its_reference_outputs(name):
 def test_bundled_models_are_small_read_only_and_usable(mnist, cli):
     assert sum(path.stat().st_size for path in (ROOT / "zoo").rglob("*")) < 30e6
     assert 'name: "lz-mnist-map"' in cli("serve", "lz-mnist-map", "--print")
-    for change in (lambda: lz.zoo.remove("lz-mnist-rfn@1"), lambda: lz.zoo.alias("lz-mnist-rfn", "a")):
+    for change in (
+        lambda: lz.zoo.remove("lz-mnist-rfn@1"),
+        lambda: lz.zoo.alias("lz-mnist-rfn", "a"),
+    ):
         with pytest.raises(lz.LayerzooError, match="read-only"):
             change()
     data = lz.read(mnist / "t10k-images-idx3-ubyte.gz", label=mnist / "t10k-labels-idx1-ubyte.gz")

@@ -245,7 +245,7 @@ def first_stage(manifest):
             ),
             "not valid",
         ),
-        (lambda m: first_stage(m)["config"].update(dtype="float16"), "Unknown rfn option 'dtype'"),
+        (lambda m: first_stage(m)["config"].update(dtype="float16"), "Unknown RFN option 'dtype'"),
         (lambda m: first_stage(m)["config"].update(units=3), "does not fit"),
     ],
 )

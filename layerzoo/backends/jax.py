@@ -19,9 +19,9 @@ _EXACT = functools.partial(jax.default_matmul_precision, "highest")
 _PAGE_ENTRIES = 2**16
 
 if not jax.config.jax_compilation_cache_dir:
-    jax.config.update(
-        "jax_compilation_cache_dir", str(platformdirs.user_cache_path("layerzoo") / "jax")
-    )
+    _cache = platformdirs.user_cache_path("layerzoo") / "jax"
+    jax.config.update("jax_compilation_cache_dir", str(_cache))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
 def has_gpu() -> bool:

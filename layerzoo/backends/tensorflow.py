@@ -51,7 +51,17 @@ def compile_training(function: Callable[..., Any], batch_size: int, steps: int) 
     # XLA fuses the many small operations of a small batch, which repays its compilation in a long
     # job. oneDNN's products are the faster ones on large batches, and in bfloat16.
     fuse = has_gpu() or (batch_size <= 512 and steps >= 500 and not has_fast_bfloat16())
-    return tf.function(function, jit_compile=fuse, autograph=False)
+    traced: Any = None
+
+    def run(*arguments: Any) -> Any:
+        nonlocal traced
+        # Traced by hand, or TensorFlow would take each new layer for a retracing, and warn.
+        if traced is None:
+            compiled = tf.function(function, jit_compile=fuse, autograph=False)
+            traced = compiled.get_concrete_function(*arguments)
+        return traced(*arguments)
+
+    return run
 
 
 def is_fusing() -> bool:
@@ -99,7 +109,8 @@ def matmul(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, zeros: bo
 def in_order(lower: Any, upper: Any, body: Callable[[Any, Any], Any], start: Any) -> Any:
     """`fori_loop`, but with one iteration in flight, so that only one is in memory."""
     if tf.executing_eagerly():
-        return tf.function(lambda: in_order(lower, upper, body, start), autograph=False)()
+        loop = tf.function(lambda: in_order(lower, upper, body, start), autograph=False)
+        return loop.get_concrete_function()()
     return tf.while_loop(
         lambda i, _: i < upper,
         lambda i, carry: (i + 1, body(i, carry)),

@@ -117,7 +117,7 @@ class Trainer:
             raise
 
     def _check(self, report: np.ndarray, steps: int, epoch: int) -> None:
-        loss = abs(float(report[0])) / steps
+        loss = abs(float(report[0])) / steps if "loss" in self._names else 0.0
         self._first_loss = self._first_loss or max(loss, 1.0)
         if not np.isfinite(report).all() or loss > _EXPLOSION * self._first_loss:
             raise self._diverged(epoch)

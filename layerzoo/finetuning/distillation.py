@@ -32,7 +32,7 @@ def distill(
     stack: Model,
     x: Any,
     *,
-    units: Sequence[int] = (256, 256),
+    units: Sequence[int] = (256, 128, 128, 64),
     epochs: int | None = None,
     seed: int = 0,
 ) -> Stack:
@@ -53,7 +53,7 @@ def distill(
     dataset = teacher.read(x)
     rows, summary = dataset.rows, summarise(dataset.rows, dataset.name, dataset.names)
     epochs = check_value("epochs", epochs, Count | None) or max(
-        30, math.ceil(3000 / math.ceil(len(rows) / _BATCH_SIZE))
+        40, math.ceil(3000 / math.ceil(len(rows) / _BATCH_SIZE))
     )
     codes = Rows(teacher.transform(dataset)).dense(slice(None))
     # One scale for all columns, so that distances between codes keep their proportions.
@@ -61,7 +61,7 @@ def distill(
 
     stages = _student(teacher, widths, seed)
     rng = keras.random.SeedGenerator(seed % 2**31)
-    masking = 0.1 if stages[0].record.input.bounded and rows.columns >= 32 else 0.0
+    masking = 0.2 if stages[0].record.input.bounded and rows.columns >= 32 else 0.0
 
     def loss(batch: Any) -> Tensor:
         h = drop(batch[0], masking, rng)

@@ -12,7 +12,6 @@ import msgspec
 from layerzoo import registry
 from layerzoo.errors import LayerzooError
 from layerzoo.ops import densify
-from layerzoo.options import check_options
 from layerzoo.profile import Profile
 from layerzoo.protocol import Tensor
 from layerzoo.records import StageRecord
@@ -42,10 +41,8 @@ class Stage(keras.layers.Layer):
         self.built = True
 
     def _build_layer(self, layer_class: Any) -> Any:
-        # This also keeps a stored config from reaching Keras's own options.
-        check_options(self.record.layer, self.record.config, layer_class.options())
         with _seeded(self.record.config.get("seed")):
-            layer = layer_class(**self.record.config)
+            layer = layer_class.from_config(self.record.config)
             layer.input_profile = profile_seen_by(layer, self.record.input)
             layer.build((None, self.record.input.columns))
         return layer

@@ -154,7 +154,7 @@ def _is_rowwise(trial: _Trial) -> bool:
 
 def _round_trips(trial: _Trial) -> bool:
     config = trial.stack[0].get_config()
-    same_config = type(trial.layer)(**json.loads(json.dumps(config))).get_config()
+    same_config = trial.layer.from_config(json.loads(json.dumps(config))).get_config()
     return json.dumps(same_config) == json.dumps(config) and trial.agrees(
         trial.rebuilt(trial.stack.arrays()).transform(trial.x)
     )

@@ -101,8 +101,9 @@ class _Remote:
 
     def index(self, name: str) -> Index:
         index = Index()
-        with suppress(FileNotFoundError), self._open(f"{name}/{INDEX}") as file:
-            index = Index.decode(file.read(_MOST_METADATA_BYTES), f"{name}/{INDEX} in {self.title}")
+        with suppress(FileNotFoundError):
+            content = b"".join(self._blocks(f"{name}/{INDEX}", _MOST_METADATA_BYTES))
+            index = Index.decode(content, f"{name}/{INDEX} in {self.title}")
         if not self.is_web:
             # Two pushes at once can each write an index that lacks the other. The listing has both.
             numbers = (
@@ -112,15 +113,10 @@ class _Remote:
         return index
 
     def fetch(self, ref: Ref, name: str, folder: Path, most: int, where: str) -> None:
-        """Copy a file, but never much more of it than is expected."""
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         try:
-            with (
-                self._open(f"{ref.name}/{ref.version}/{name}") as source,
-                (folder / name).open("xb") as target,
-            ):
-                while target.tell() <= most and (block := _read(source, self.title)):
-                    target.write(block)
+            with (folder / name).open("xb") as target:
+                target.writelines(self._blocks(f"{ref.name}/{ref.version}/{name}", most))
         except FileNotFoundError:
             raise damaged(where, name, "is missing") from None
 
@@ -147,9 +143,19 @@ class _Remote:
         index.aliases |= dict.fromkeys(aliases, ref.version)
         self.files.pipe_file(f"{base}/{INDEX}", index.encode())
 
-    def _open(self, path: str) -> Any:
+    def _blocks(self, path: str, most: int) -> Iterator[bytes]:
+        """A file's content, but never much more of it than is expected."""
         # Simple web servers cannot send parts of a file. A block size of 0 streams it whole.
-        return self.files.open(f"{self.root}/{path}", **({"block_size": 0} if self.is_web else {}))
+        options = {"block_size": 0} if self.is_web else {}
+        try:
+            with self.files.open(f"{self.root}/{path}", **options) as file:
+                while most >= 0 and (block := file.read(2**22)):
+                    most -= len(block)
+                    yield block
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            raise _unreachable(self.title, error) from error
 
 
 class _Folder(_Remote):
@@ -191,13 +197,6 @@ def _connected(url: PathLike, options: dict[str, Any]) -> Iterator[_Remote]:
     except LayerzooError:
         raise
     except Exception as error:  # Each file system has exceptions of its own.
-        raise _unreachable(title, error) from error
-
-
-def _read(source: Any, title: str) -> bytes:
-    try:
-        return source.read(2**22)
-    except OSError as error:
         raise _unreachable(title, error) from error
 
 

@@ -6,13 +6,14 @@ from typing import Any
 import layerzoo as lz
 from layerzoo_drm import recipes
 from layerzoo_drm.drm import DRM
+from layerzoo_drm.sne import LinearSNE
 
-__all__ = ["DRM"]
+__all__ = ["DRM", "LinearSNE"]
 
 
 @lz.hookimpl
 def layerzoo_layers() -> dict[str, type]:
-    return {"drm": DRM}
+    return {"drm": DRM, "sne": LinearSNE}
 
 
 @lz.hookimpl

@@ -5,9 +5,12 @@ from typing import Any
 import layerzoo as lz
 from layerzoo.options import Units
 from layerzoo_drm.drm import DRM
+from layerzoo_drm.sne import LinearSNE
 
 _PAPER_K_MAX = (2000, 1000, 500, 250, 125, 100)
 _LINEAR_UNITS = 50
+_CLUSTER_UNITS = 20
+_DRAWN_DIMENSIONS = 3
 
 
 def ddrm(profile: lz.Profile, components: Units = 2) -> list[Any]:
@@ -60,4 +63,7 @@ def _narrowing(
         )
         # Clusters merge in the last layers, and do so more cleanly in smaller steps.
         k = int(k * max(decay, 0.5 if k > 600 else 0.6 if k > 100 else 0.68 if k > 50 else 0.8))
-    return [*layers, lz.layer("pca", units=components, sample=max(6000, 4 * components))]
+    if components > _DRAWN_DIMENSIONS:
+        return [*layers, lz.layer("pca", units=components, sample=max(6000, 4 * components))]
+    kept = min(_CLUSTER_UNITS, profile.rows)
+    return [*layers, lz.layer("pca", units=kept, sample=6000), LinearSNE(components)]

@@ -8,6 +8,7 @@ import numpy as np
 
 import layerzoo as lz
 from layerzoo.evaluation import clustering_accuracy
+from layerzoo.plots import draw_maps
 from tests.benchmarks.common import (
     PICTURES,
     Measured,
@@ -23,23 +24,25 @@ COLUMNS = ("Method", "5-NN", "Clustering", "Seconds", "Peak GB")
 
 
 def mapped(recipe, data, seed=0):
-    """Fit, and map the training and the test rows. The first two of ten components are the map."""
+    """Fit, and map the training and the test rows.
+
+    Clustering is on the first ten components of the top PCA, which `components=10` would give.
+    """
     x, y, test, test_labels = data
     gc.collect()
     with Measured() as run:
-        stack, points = lz.pretrain_transform(f"{recipe}:components=10", x, seed=seed)
-        test_points = stack.transform(test)
-    clustering = clustering_accuracy(
-        np.vstack([points, test_points]), np.concatenate([y, test_labels])
-    )
-    row(
-        f"{recipe}, seed {seed}",
-        five_nearest(points[:, :2], y, test_points[:, :2], test_labels),
-        clustering,
-        run.seconds,
-        run.gigabytes,
-    )
-    return stack
+        if recipe in ("ddrm-sub", "ddrm-full"):
+            stack, codes = lz.pretrain_transform(f"{recipe}:components=10", x, seed=seed)
+            codes = np.vstack([codes, stack.transform(test)])
+            points = codes[:, :2]
+        else:
+            stack = lz.pretrain(recipe, x, seed=seed)
+            codes = stack.transform(np.vstack([x, test]), depth=stack.depth - 1)
+            points = np.asarray(stack.stages[-1](codes))
+    nearest = five_nearest(points[: len(x)], y, points[len(x) :], test_labels)
+    clustering = clustering_accuracy(codes[:, :10], np.concatenate([y, test_labels]))
+    row(f"{recipe}, seed {seed}", nearest, clustering, run.seconds, run.gigabytes)
+    return stack, points[len(x) :]
 
 
 @functools.cache
@@ -66,10 +69,12 @@ def umap_row(data):
 
 def default():
     header(*COLUMNS)
-    stack, _, _ = (mapped("ddrm", images(), seed) for seed in range(3))
-    lz.plot(
-        stack, images()[2], PICTURES / "ddrm-layers.png", y=images()[3], kind="layers", rows=5000
+    (stack, points), _, _ = (mapped("ddrm", images(), seed) for seed in range(3))
+    test, labels = images()[2:]
+    draw_maps({"MNIST's 10,000 test rows, mapped by ddrm": points}, labels).savefig(
+        PICTURES / "ddrm.png", dpi=90
     )
+    lz.plot(stack, test, PICTURES / "ddrm-layers.png", y=labels, kind="layers", rows=2000)
 
 
 def on_fashion():
@@ -79,7 +84,7 @@ def on_fashion():
 
 def paper(recipe):
     header(*COLUMNS)
-    stack = mapped(recipe, images())
+    stack, _ = mapped(recipe, images())
     print("\nSeconds for each layer:", *(run.seconds for run in stack.provenance.runs))
     lz.plot(
         stack,
@@ -113,9 +118,8 @@ def beside_umap():
     x, y, test, test_labels = images()
     header(*COLUMNS)
     umap_seconds = umap_row(images())
-    mapped("ddrm", images())
-    mapped("ddrm-sub", images())
-    teacher = lz.pretrain("ddrm:components=2", x)
+    teacher, _ = mapped("ddrm", images())
+    paper("ddrm-sub")
     print()
     header("Map", "5-NN", "Seconds for 10,000 rows", "Ratio to UMAP")
     for name, stack in (("ddrm", teacher), ("distilled", lz.distill(teacher, x))):
@@ -133,7 +137,6 @@ def beside_umap():
 PARTS = {
     "default": default,
     "fashion": on_fashion,
-    "sub": lambda: paper("ddrm-sub"),
     "growth": growth,
     "umap": beside_umap,
     "large": large,

@@ -6,7 +6,9 @@ from tests.benchmarks.common import PICTURES, Measured, five_nearest, header, im
 
 
 def deep_autoencoder(x):
-    model = lz.finetune(lz.pretrain("dbn:components=2,epochs=8", x), x, task="reconstruct", epochs=20)
+    model = lz.finetune(
+        lz.pretrain("dbn:components=2,epochs=8", x), x, task="reconstruct", epochs=20
+    )
     return model, model.transform(x)
 
 

@@ -27,7 +27,10 @@ def compare(name, layers, unlabelled, labelled, test, control=True, **options):
             model = lz.finetune(stack, *labelled(seed), seed=seed, random_start=True, **options)
             controls.append(lz.evaluate(model, *test)["error"])
     form = "{:.3f}" if options.get("task") == "reconstruct" else "{:.2%}"
-    by_seed, random = ", ".join(map(form.format, errors)), form.format(np.mean(controls)) if control else "no gradient"
+    by_seed, random = (
+        ", ".join(map(form.format, errors)),
+        form.format(np.mean(controls)) if control else "no gradient",
+    )
     row(name, form.format(np.mean(errors)), by_seed, random, float(np.mean(seconds)))
 
 
@@ -35,20 +38,39 @@ def rfn():
     x, y, *test = images()
     header(*COLUMNS)
     validation = (x[50_000:], y[50_000:])
-    compare("RFN", "rfn:units=1024", x[:50_000], lambda _: (x[:50_000], y[:50_000]), test, validation=validation, **RFN)
+    compare(
+        "RFN",
+        "rfn:units=1024",
+        x[:50_000],
+        lambda _: (x[:50_000], y[:50_000]),
+        test,
+        validation=validation,
+        **RFN,
+    )
 
 
 def basic_split():
     """10,000 rows to train on, 2,000 to validate, and 50,000 others to test."""
     x, y, test, test_labels = images()
-    others = np.concatenate([x[12_000:52_000], test]), np.concatenate([y[12_000:52_000], test_labels])
+    others = (
+        np.concatenate([x[12_000:52_000], test]),
+        np.concatenate([y[12_000:52_000], test_labels]),
+    )
     return (x[:10_000], y[:10_000]), (x[10_000:12_000], y[10_000:12_000]), others
 
 
 def basic():
     train, validation, test = basic_split()
     header(*COLUMNS)
-    compare("RFN on basic", "rfn:units=1024", train[0], lambda _: train, test, validation=validation, **RFN | {"epochs": 100})
+    compare(
+        "RFN on basic",
+        "rfn:units=1024",
+        train[0],
+        lambda _: train,
+        test,
+        validation=validation,
+        **RFN | {"epochs": 100},
+    )
 
 
 def best():
@@ -74,7 +96,15 @@ def autoencoder():
     x, _, test, _ = images()
     x, test = x / np.float32(255), test / np.float32(255)
     header(*COLUMNS)
-    compare("784-1000-500-250-30", "dbn:components=30,epochs=8", x, lambda _: (x,), (test,), task="reconstruct", epochs=40)
+    compare(
+        "784-1000-500-250-30",
+        "dbn:components=30,epochs=8",
+        x,
+        lambda _: (x,),
+        (test,),
+        task="reconstruct",
+        epochs=40,
+    )
 
 
 PARTS = {

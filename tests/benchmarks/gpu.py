@@ -72,7 +72,13 @@ def rfn_step(units):
 
 def torch_epoch(step, x, batch_size):
     def epoch():
-        batches = [slice(None)] if batch_size == len(x) else torch.randperm(len(x), device=DEVICE)[: len(x) // batch_size * batch_size].view(-1, batch_size)
+        batches = (
+            [slice(None)]
+            if batch_size == len(x)
+            else torch.randperm(len(x), device=DEVICE)[: len(x) // batch_size * batch_size].view(
+                -1, batch_size
+            )
+        )
         for batch in batches:
             step(x[batch])
         x[0, 0].item()  # Waits for the device.
@@ -84,11 +90,20 @@ def speed():
     x = images()[0]
     on_device = torch.from_numpy(unit(x)).to(DEVICE)
     header(f"Epoch on {DEVICE}", "Seconds", "Eager PyTorch", "Ratio", "torch.compile", "Compiling")
-    jobs = (("rbm", rbm_step, 500, 100), ("dae", dae_step, 1024, 128), ("rfn", rfn_step, 1024, len(x)), ("rfn", rfn_step, 4096, len(x)))
+    jobs = (
+        ("rbm", rbm_step, 500, 100),
+        ("dae", dae_step, 1024, 128),
+        ("rfn", rfn_step, 1024, len(x)),
+        ("rfn", rfn_step, 4096, len(x)),
+    )
     for layer, make_step, units, batch_size in jobs:
-        seconds, compiling = epoch_seconds(lz.pretrain(f"{layer}:units={units},batch_size={batch_size},epochs=6", x))
+        seconds, compiling = epoch_seconds(
+            lz.pretrain(f"{layer}:units={units},batch_size={batch_size},epochs=6", x)
+        )
         eager = torch_epoch(make_step(units), on_device, batch_size)
-        compiled = torch_epoch(torch.compile(make_step(units), mode="max-autotune"), on_device, batch_size)
+        compiled = torch_epoch(
+            torch.compile(make_step(units), mode="max-autotune"), on_device, batch_size
+        )
         row(f"{layer}, {units} units", seconds, eager, eager / seconds, compiled, compiling)
 
 
@@ -112,7 +127,9 @@ def contract():
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder) / "stack").write_bytes(pickle.dumps(stack))
             script = "import pathlib, pickle, sys; p = pathlib.Path(sys.argv[1]);"
-            script += "p.write_bytes(pickle.dumps(pickle.loads(p.read_bytes()).transform('digits')))"
+            script += (
+                "p.write_bytes(pickle.dumps(pickle.loads(p.read_bytes()).transform('digits')))"
+            )
             python("-c", script, path, CUDA_VISIBLE_DEVICES="", JAX_PLATFORMS="cpu")
             on_cpu = dense(pickle.loads(path.read_bytes()))
         row(name, float(np.abs(dense(stack.transform("digits")) - on_cpu).max()))

@@ -20,16 +20,29 @@ from tests.benchmarks import peers
 from tests.benchmarks.common import Measured, epoch_seconds, header, median_seconds, row
 from tests.helpers import python
 
-SHAPES = {"small": (1500, 40), "tall": (200_000, 100), "wide": (3000, 5000), "sparse": (20_000, 3000)}
+SHAPES = {
+    "small": (1500, 40),
+    "tall": (200_000, 100),
+    "wide": (3000, 5000),
+    "sparse": (20_000, 3000),
+}
 UNITS = 300
-LAYERS = {"rfn": f"rfn:units={UNITS}", "rbm": f"rbm:units={UNITS},epochs=2", "dae": f"dae:units={UNITS},epochs=2", "drm": "drm", "pca": "pca"}
+LAYERS = {
+    "rfn": f"rfn:units={UNITS}",
+    "rbm": f"rbm:units={UNITS},epochs=2",
+    "dae": f"dae:units={UNITS},epochs=2",
+    "drm": "drm",
+    "pca": "pca",
+}
 
 
 @functools.cache
 def data(shape):
     rng = np.random.default_rng(0)
     rows, columns = SHAPES[shape]
-    strength = rng.standard_normal((rows, 12), "float32") @ rng.standard_normal((12, columns), "float32")
+    strength = rng.standard_normal((rows, 12), "float32") @ rng.standard_normal(
+        (12, columns), "float32"
+    )
     if shape == "sparse":
         return scipy.sparse.csr_array(strength > 8, dtype="float32")
     return np.clip(strength / 8 + 0.4, 0, 1)
@@ -52,11 +65,25 @@ def private_zoo(function):
 
 def training():
     """The share counts the products that the equations need, against a large NumPy product."""
-    header("Layer", "Input", "Seconds an epoch", "Peer", "Its seconds", "Ratio", "Compiling", "Share of peak", "Peak GB")
+    header(
+        "Layer",
+        "Input",
+        "Seconds an epoch",
+        "Peer",
+        "Its seconds",
+        "Ratio",
+        "Compiling",
+        "Share of peak",
+        "Peak GB",
+    )
     for shape in ("tall", "wide", "sparse"):
         x = data(shape)
         full, (rows, columns) = x.toarray() if shape == "sparse" else x, x.shape
-        for layer, options in (("rfn", f"batch_size={rows}"), ("rbm", "persistent=true"), ("dae", "")):
+        for layer, options in (
+            ("rfn", f"batch_size={rows}"),
+            ("rbm", "persistent=true"),
+            ("dae", ""),
+        ):
             with Measured() as run:
                 stack = lz.pretrain(f"{layer}:units={UNITS},epochs=3,{options}", x)
             seconds, compiling = epoch_seconds(stack)
@@ -67,7 +94,16 @@ def training():
             else:
                 peer = "Keras", peers.keras_dae(full, stack[0].get_config(), 2)[1]
             work = rows * UNITS * (4 * columns + UNITS if layer == "rfn" else 10 * columns)
-            row(layer, shape, seconds, *peer, peer[1] / seconds, compiling, f"{work / seconds / peak_rate():.0%}", run.gigabytes)
+            row(
+                layer,
+                shape,
+                seconds,
+                *peer,
+                peer[1] / seconds,
+                compiling,
+                f"{work / seconds / peak_rate():.0%}",
+                run.gigabytes,
+            )
 
 
 @private_zoo
@@ -75,7 +111,17 @@ def every_step():
     """Seconds, with compilation. Fine-tuning and the SavedModel get up to 3,000 rows."""
     import tensorflow as tf
 
-    header("Layer", "Input", "pretrain", "finetune", "transform", "publish", "load", "SavedModel", "Peak GB")
+    header(
+        "Layer",
+        "Input",
+        "pretrain",
+        "finetune",
+        "transform",
+        "publish",
+        "load",
+        "SavedModel",
+        "Peak GB",
+    )
     for shape in SHAPES:
         x = data(shape)
         some = lz.read(x[:3000]).rows.dense(slice(None))
@@ -91,14 +137,28 @@ def every_step():
 
 def _steps(spec, x, some):
     yield (stack := lz.pretrain(spec, x))
-    yield lz.finetune(stack, some, some[:, :20].sum(axis=1) > np.median(some[:, :20].sum(axis=1)), epochs=2, validation=0)
+    yield lz.finetune(
+        stack,
+        some,
+        some[:, :20].sum(axis=1) > np.median(some[:, :20].sum(axis=1)),
+        epochs=2,
+        validation=0,
+    )
     yield stack.transform(x)
     yield lz.zoo.publish(stack, "m")
     yield lz.zoo.load("m")
 
 
 def transform():
-    header("Stack", "Input", "Seconds", "NumPy's products", "Ratio", "One row, ms", "A new batch size, ms")
+    header(
+        "Stack",
+        "Input",
+        "Seconds",
+        "NumPy's products",
+        "Ratio",
+        "One row, ms",
+        "A new batch size, ms",
+    )
     for shape, widths in (("tall", (600, 200)), ("wide", (700,)), ("wide", (900, 400, 50))):
         x = data(shape)
         stack = lz.pretrain([f"dae:units={units},epochs=1" for units in widths], x[:500])
@@ -107,7 +167,9 @@ def transform():
         bare = median_seconds(functools.partial(functools.reduce, np.matmul, kernels, x), 5)
         one = median_seconds(functools.partial(stack.transform, x[:1]), 200)
         batches = iter([x[:size] for size in range(2, 30)])
-        fresh = median_seconds(lambda stack=stack, batches=batches: stack.transform(next(batches)), 27)
+        fresh = median_seconds(
+            lambda stack=stack, batches=batches: stack.transform(next(batches)), 27
+        )
         row("-".join(map(str, widths)), shape, ours, bare, ours / bare, 1000 * one, 1000 * fresh)
 
 
@@ -125,8 +187,14 @@ def command_line():
     row("import layerzoo", seconds("-c", "import layerzoo", repeats=5), "")
     row("layerzoo --help", seconds("-m", "layerzoo", "--help", repeats=5), "")
     row("import keras", keras := seconds("-c", "import keras", repeats=2), "")
-    commands = [f"pretrain digits {layer} --name m" for layer in ("drm", "pca", "rbm", "dae", "rfn")]
-    for command in [*commands, f"encode m digits -o {home().root}/codes.npy", "finetune m digits --name tuned"]:
+    commands = [
+        f"pretrain digits {layer} --name m" for layer in ("drm", "pca", "rbm", "dae", "rfn")
+    ]
+    for command in [
+        *commands,
+        f"encode m digits -o {home().root}/codes.npy",
+        "finetune m digits --name tuned",
+    ]:
         row(command.partition(" -")[0], taken := once(*command.split()), taken - keras)
     for number in range(6, 1001):
         shutil.copytree(home().root / "m/5", home().root / f"m/{number}", copy_function=os.link)

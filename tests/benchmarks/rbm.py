@@ -14,6 +14,7 @@ EPOCHS = 3
 
 
 def speed():
+    """Our time is the median of three runs, which can differ by a third on a shared machine."""
     x, _, test, _ = images()
     binary = (test > 127).astype("float32")
     header(
@@ -26,13 +27,10 @@ def speed():
         "scikit-learn's",
     )
     for units, batch_size in ((256, 10), (500, 100), (1024, 100)):
-        stack = lz.pretrain(
-            f"rbm:persistent=true,units={units},batch_size={batch_size},epochs={EPOCHS}", x
-        )
-        (seconds, compiling), (peer, peer_seconds) = (
-            epoch_seconds(stack),
-            scikit_learn_rbm(unit(x), units, batch_size, EPOCHS),
-        )
+        spec = f"rbm:persistent=true,units={units},batch_size={batch_size},epochs={EPOCHS}"
+        stacks = [lz.pretrain(spec, x, seed=seed) for seed in range(3)]
+        stack, (seconds, compiling) = stacks[0], np.median([*map(epoch_seconds, stacks)], axis=0)
+        peer, peer_seconds = scikit_learn_rbm(unit(x), units, batch_size, EPOCHS)
         # Both are scored by scikit-learn's code, on the same flipped bits.
         ours = copy.copy(peer)
         ours.components_ = np.asarray(stack[0].kernel).T

@@ -13,7 +13,9 @@ USUAL = {"rows": 10_000, "columns": 200, "units": 100}
 
 
 def spec_of(layer, units):
-    return {"drm": f"drm:k_max={units},dictionary=2000", "pca": f"pca:units={units // 10}"}.get(layer, f"{layer}:units={units},epochs=3")
+    return {"drm": f"drm:k_max={units},dictionary=2000", "pca": f"pca:units={units // 10}"}.get(
+        layer, f"{layer}:units={units},epochs=3"
+    )
 
 
 def tenfold():
@@ -23,7 +25,9 @@ def tenfold():
     for layer in ("rfn", "rbm", "dae", "drm", "pca"):
         cells = []
         for grown in ("warm-up", None, *USUAL):
-            rows, columns, units = (size * (10 if name == grown else 1) for name, size in USUAL.items())
+            rows, columns, units = (
+                size * (10 if name == grown else 1) for name, size in USUAL.items()
+            )
             x = rng.random((rows, columns), "float32")
             with Measured() as before:
                 pass
@@ -54,7 +58,9 @@ def larger_than_memory():
     with tempfile.TemporaryDirectory() as folder:
         path, rows = Path(folder) / "large.npy", repeats * len(x)
         with path.open("wb") as file:
-            np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (rows, 784)})
+            np.lib.format.write_array_header_1_0(
+                file, {"descr": "<f4", "fortran_order": False, "shape": (rows, 784)}
+            )
             for digit in range(10):
                 file.writelines([x[y == digit].data] * repeats)
         with Measured() as training:
@@ -63,10 +69,26 @@ def larger_than_memory():
         with Measured() as encoding:
             app(["encode", str(ref), str(path), "-o", f"{folder}/codes.npy"], standalone_mode=False)
         lz.zoo.remove(ref)
-        header(f"{path.stat().st_size / 1e9:.1f} GB", "Seconds in all", "Rows a second", "In memory", "Share", "Peak GB")
+        header(
+            f"{path.stat().st_size / 1e9:.1f} GB",
+            "Seconds in all",
+            "Rows a second",
+            "In memory",
+            "Share",
+            "Peak GB",
+        )
     epoch = stack.provenance.runs[0].curves["seconds"][0]
-    for name, run, seconds, rate in zip(("An epoch", "encode"), (training, encoding), (epoch, encoding.seconds), rates, strict=True):
-        row(name, run.seconds, round(rows / seconds), round(rate), f"{rows / seconds / rate:.0%}", run.gigabytes)
+    for name, run, seconds, rate in zip(
+        ("An epoch", "encode"), (training, encoding), (epoch, encoding.seconds), rates, strict=True
+    ):
+        row(
+            name,
+            run.seconds,
+            round(rows / seconds),
+            round(rate),
+            f"{rows / seconds / rate:.0%}",
+            run.gigabytes,
+        )
 
 
 PARTS = {"wide": wide, "tenfold": tenfold, "disk": larger_than_memory}

@@ -39,12 +39,21 @@ ORIGINALS = {
 
 
 def split(x, y, train, validation):
-    return [(x[part], y[part]) for part in (slice(train), slice(train, train + validation), slice(train + validation, None))]
+    return [
+        (x[part], y[part])
+        for part in (
+            slice(train),
+            slice(train, train + validation),
+            slice(train + validation, None),
+        )
+    ]
 
 
 def joined(*sources):
     datasets = [lz.read(source) for source in sources]
-    return np.concatenate([d.rows.dense(slice(None)) for d in datasets]), np.concatenate([d.labels for d in datasets])
+    return np.concatenate([d.rows.dense(slice(None)) for d in datasets]), np.concatenate(
+        [d.labels for d in datasets]
+    )
 
 
 def variation(name):
@@ -54,13 +63,19 @@ def variation(name):
     files = [folder / f"{ORIGINALS[name]}_{part}.amat" for part in ("train", "test")]
     if all(file.exists() for file in files):
         known = len(lz.read(files[0]).rows)
-        return name, split(*joined(*files), known - min(validation, known // 4), min(validation, known // 4))
+        return name, split(
+            *joined(*files), known - min(validation, known // 4), min(validation, known // 4)
+        )
     rng = np.random.default_rng(2007)
     if name.startswith("bg"):
         x, y = (np.concatenate(part) for part in zip(*basic_split(), strict=True))
         x = (variations.on_noise if name == "bg-rand" else variations.on_photographs)(unit(x), rng)
     else:
-        make = {"rect": variations.rectangles, "rect-img": variations.rectangles_on_photographs, "convex": variations.convex_sets}
+        make = {
+            "rect": variations.rectangles,
+            "rect-img": variations.rectangles_on_photographs,
+            "convex": variations.convex_sets,
+        }
         x, y = make[name](train + validation + 50_000, rng)
     return f"{name} (regenerated; not comparable digit for digit)", split(x, y, train, validation)
 
@@ -74,7 +89,9 @@ def from_tfds(name, validation_share):
 def data_of(name):
     if name == "MNIST":
         x, y, test, test_labels = images()
-        return name, split(np.concatenate([x, test]), np.concatenate([y, test_labels]), 50_000, 10_000)
+        return name, split(
+            np.concatenate([x, test]), np.concatenate([y, test_labels]), 50_000, 10_000
+        )
     if name == "basic":
         return name, basic_split()
     if name in ORIGINALS:
@@ -93,21 +110,38 @@ def svm_error(train, validation, test):
     weights = np.zeros((ends[-1], len(pairs)))
     for column, (i, j) in enumerate(pairs):
         for own, other in ((i, j - 1), (j, i)):
-            weights[ends[own] : ends[own + 1], column] = model.dual_coef_[other, ends[own] : ends[own + 1]]
+            weights[ends[own] : ends[own + 1], column] = model.dual_coef_[
+                other, ends[own] : ends[own + 1]
+            ]
     for start in range(0, len(test[1]), 2000):
         rows, labels = (part[start : start + 2000] for part in test)
-        margins = rbf_kernel(rows.astype("float32"), x[model.support_], 1 / (x.shape[1] * x.var())) @ weights + model.intercept_
-        first_wins = (margins > 0) != (len(pairs) == 1)  # scikit-learn flips the sign for two classes.
-        votes = np.eye(len(ends) - 1, dtype="int8")[np.where(first_wins, *np.transpose(pairs))].sum(axis=1)
+        margins = (
+            rbf_kernel(rows.astype("float32"), x[model.support_], 1 / (x.shape[1] * x.var()))
+            @ weights
+            + model.intercept_
+        )
+        first_wins = (margins > 0) != (
+            len(pairs) == 1
+        )  # scikit-learn flips the sign for two classes.
+        votes = np.eye(len(ends) - 1, dtype="int8")[np.where(first_wins, *np.transpose(pairs))].sum(
+            axis=1
+        )
         wrong += int((model.classes_[votes.argmax(axis=1)] != labels).sum())
     return wrong / len(test[1])
 
 
 def network_error(method, train, validation, test):
     stack = lz.pretrain(NETWORKS[method], train[0])
-    options = {"task": "classify", "validation": validation, "epochs": EPOCHS, "random_start": method == "Random start"}
+    options = {
+        "task": "classify",
+        "validation": validation,
+        "epochs": EPOCHS,
+        "random_start": method == "Random start",
+    }
     models = [lz.finetune(stack, *train, masking=masking, **options) for masking in MASKING]
-    return lz.evaluate(min(models, key=lambda model: lz.evaluate(model, *validation)["error"]), *test)["error"]
+    return lz.evaluate(
+        min(models, key=lambda model: lz.evaluate(model, *validation)["error"]), *test
+    )["error"]
 
 
 def fill(name):
@@ -125,8 +159,13 @@ def fill(name):
             with replacing(saved) as draft:
                 draft.write_text(json.dumps(results, indent=1))
         error = results[key]
-        cells.append(f"{100 * error:.2f} ± {196 * np.sqrt(error * (1 - error) / len(parts[2][1])):.2f}")
+        cells.append(
+            f"{100 * error:.2f} ± {196 * np.sqrt(error * (1 - error) / len(parts[2][1])):.2f}"
+        )
     return row(title, *cells)
 
 
-PARTS = {name: lambda name=name: fill(name) for name in ("MNIST", "basic", *ORIGINALS, "NORB", "CIFAR-10")}
+PARTS = {
+    name: lambda name=name: fill(name)
+    for name in ("MNIST", "basic", *ORIGINALS, "NORB", "CIFAR-10")
+}

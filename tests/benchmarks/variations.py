@@ -1,7 +1,7 @@
 """Data sets made after the descriptions in Larochelle et al., "An Empirical Evaluation of Deep
 Architectures on Problems with Many Factors of Variation" (2007).
 
-They are regenerated: figures on them are not comparable digit for digit with those on the originals.
+They are regenerated: figures on them are not comparable digit for digit with the originals'.
 Backgrounds come from scikit-learn's two photographs (by danielbuechele and vultilion, CC BY 2.0).
 """
 
@@ -24,7 +24,9 @@ def _photographs():
 def _patches(count, rng):
     """Patches that are not flat."""
     windows = np.lib.stride_tricks.sliding_window_view(_photographs(), (SIDE, SIDE), axis=(1, 2))
-    patches = windows[tuple(rng.integers(size, size=3 * count) for size in windows.shape[:3])].reshape(-1, SIDE**2)
+    patches = windows[
+        tuple(rng.integers(size, size=3 * count) for size in windows.shape[:3])
+    ].reshape(-1, SIDE**2)
     return rng.permutation(patches[np.argsort(patches.var(axis=1))[-count:]])
 
 
@@ -42,7 +44,9 @@ def _boxes(count, rng, least_side, least_difference):
     sizes = sizes[np.abs(sizes[:, 0] - sizes[:, 1]) >= least_difference][:count]
     corners = rng.integers(SIDE - sizes + 1)
     offsets = _PIXELS.astype("int8") - corners[:, None].astype("int8")
-    filled, inside = (((offsets >= edge) & (offsets < sizes[:, None] - edge)).all(axis=2) for edge in (0, 1))
+    filled, inside = (
+        ((offsets >= edge) & (offsets < sizes[:, None] - edge)).all(axis=2) for edge in (0, 1)
+    )
     return filled, inside, (sizes[:, 0] > sizes[:, 1]).astype(int)
 
 
@@ -60,10 +64,16 @@ def convex_sets(count, rng):
     """One convex polygon, or a union of two to four that is clearly not convex."""
 
     def filled_hull(points):
-        return Path(points[ConvexHull(points, qhull_options="QJ").vertices]).contains_points(_PIXELS)
+        return Path(points[ConvexHull(points, qhull_options="QJ").vertices]).contains_points(
+            _PIXELS
+        )
 
     def polygon():
-        while (mask := filled_hull(rng.uniform(4, 24, 2) + rng.normal(0, rng.uniform(2, 9), (rng.integers(3, 9), 2)))).sum() < 19:
+        while (
+            mask := filled_hull(
+                rng.uniform(4, 24, 2) + rng.normal(0, rng.uniform(2, 9), (rng.integers(3, 9), 2))
+            )
+        ).sum() < 19:
             pass
         return mask
 
