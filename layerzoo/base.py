@@ -192,7 +192,7 @@ class LayerBase(keras.layers.Layer):
         return profile.rows
 
     def working_bytes(self) -> int:
-        return self.input_profile.row_bytes + self.output_profile(self.input_profile).row_bytes
+        return 2 * self.input_profile.row_bytes + self.output_profile(self.input_profile).row_bytes
 
 
 def _restore(

@@ -29,12 +29,13 @@ def export(model: Model, folder: Path) -> None:
     import tensorflow as tf
 
     row_bytes = model.working_bytes()
+    heavy = row_bytes >= _HEAVY_ROW_BYTES or any(stage.is_sparse for stage in model.stages)
 
     def serve(inputs: Any) -> dict[str, Any]:
-        if row_bytes < _HEAVY_ROW_BYTES:
-            outputs = model.serve(inputs)
-        else:
+        if heavy:
             outputs = _in_chunks(model.serve, inputs, batch_rows(row_bytes))
+        else:
+            outputs = model.serve(inputs)
         head = model.architecture.head
         if head and head.classes:
             classes = tf.constant(np.array(head.classes))

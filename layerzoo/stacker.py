@@ -90,6 +90,7 @@ class _Stacker:
         self.summary = summarise(dataset.rows, dataset.name, dataset.names)
         self.kind: Kind | None = {"auto": kind_of(self.summary), "none": None}.get(scaling, scaling)  # type: ignore[assignment]
         self.folder = None if checkpoints is None else Path(checkpoints)
+        self.rng = np.random.default_rng(self.seed)
         self.saved: list[Path] = []
         self.stages: list[Stage] = []
         self.runs: list[Run] = []
@@ -123,37 +124,33 @@ class _Stacker:
     def _train_all(
         self, planned: list[Any], rows: Rows, profile: Profile
     ) -> tuple[Rows, Rows | None]:
-        rng = np.random.default_rng(self.seed)
         needs = _rows_needed(planned, profile)
         summary: Summary | None = self.summary
-        codes = None
-        for level, layer in enumerate(planned):
-            start, title = time.perf_counter(), planning.title_of(level + 1, layer)
-            rows = codes or rows
-            if max(needs[level:]) < len(rows):
-                rows = rows.subset(
-                    np.sort(rng.choice(len(rows), max(needs[level:]), replace=False))
-                )
-            if level:
-                below = self.stages[-1].encoder
-                rows = (
-                    rows
-                    if codes
-                    else layer_training.encode(self.stages[-1], rows, f"input of {title}")
-                )
+        rows, codes = self._thinned(rows, max(needs)), None
+        for number, layer in enumerate(planned, 1):
+            start, title = time.perf_counter(), planning.title_of(number, layer)
+            if self.stages:
                 sparse = bool(rows.entries and layer.accepts_sparse)
                 summary = None if sparse else summarise(rows, f"The input of {title}")
+                below = self.stages[-1].encoder
                 profile = dataclasses.replace(
                     below.output_profile(below.input_profile),
                     columns=rows.columns,
                     bounded=summary is not None and in_unit_range(summary),
                 )
-            self.stages.append(
-                self._stage(layer, dataclasses.replace(profile, rows=len(rows)), summary)
-            )
-            curves, codes = layer_training.train(self.stages[-1], rows, title, self._checkpoint())
+            stage = self._stage(layer, dataclasses.replace(profile, rows=len(rows)), summary)
+            self.stages.append(stage)
+            curves, codes = layer_training.train(stage, rows, title, self._checkpoint())
+            if number < len(planned):
+                rows = self._thinned(codes or rows, max(needs[number:]))
+                rows = rows if codes else layer_training.encode(stage, rows, f"codes of {title}")
             self.runs.append(Run(title, round(time.perf_counter() - start, 2), curves))
         return rows, codes
+
+    def _thinned(self, rows: Rows, needed: int) -> Rows:
+        if needed >= len(rows):
+            return rows
+        return rows.subset(np.sort(self.rng.choice(len(rows), needed, replace=False)))
 
     def _stage(self, template: Any, profile: Profile, summary: Summary | None) -> Stage:
         layer = planning.settled(template, profile)

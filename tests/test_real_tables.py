@@ -1,17 +1,21 @@
 import pytest
 from sklearn import datasets
-from sklearn.model_selection import train_test_split
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import RepeatedStratifiedKFold, cross_val_score
+from sklearn.preprocessing import scale
 
 import layerzoo as lz
-from tests.helpers import FAMILIES, probe
+from tests.helpers import FAMILIES
+
+
+def accuracy(x, y):
+    """Over several splits: on one, the noise of so few rows would exceed the margin."""
+    splits = RepeatedStratifiedKFold(n_splits=3, n_repeats=2, random_state=0)
+    return cross_val_score(LogisticRegression(max_iter=500), x, y, cv=splits).mean()
 
 
 @pytest.mark.parametrize("name", FAMILIES)
 @pytest.mark.parametrize("table", ["iris", "wine", "breast_cancer"])
 def test_default_codes_of_real_tables_are_as_useful_as_the_table(name, table):
-    train, test, train_labels, test_labels = train_test_split(
-        *getattr(datasets, f"load_{table}")(return_X_y=True), test_size=0.5, random_state=0
-    )
-    stack = lz.pretrain(name, train)
-    score = probe(stack.transform(train), train_labels, stack.transform(test), test_labels)
-    assert score >= probe(train, train_labels, test, test_labels, standardise=True) - 0.03
+    x, y = getattr(datasets, f"load_{table}")(return_X_y=True)
+    assert accuracy(lz.pretrain(name, x).transform(x), y) >= accuracy(scale(x), y) - 0.03

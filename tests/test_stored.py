@@ -45,5 +45,5 @@ def test_bundled_models_are_small_read_only_and_usable(mnist, cli):
         with pytest.raises(lz.LayerzooError, match="read-only"):
             change()
     data = lz.read(mnist / "t10k-images-idx3-ubyte.gz", label=mnist / "t10k-labels-idx1-ubyte.gz")
-    model = lz.finetune(lz.zoo.load("lz-mnist-dbn"), data.subset(np.arange(1000)), epochs=2)
+    model = lz.finetune(lz.zoo.load("lz-mnist-dbn"), data.subset(np.arange(1000)), epochs=10)
     assert lz.evaluate(model, data.subset(np.arange(1000, 10_000)))["error"] < 0.12

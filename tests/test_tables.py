@@ -130,6 +130,8 @@ def test_a_model_finds_its_columns_by_name():
         VALUES,
     ):
         np.testing.assert_array_equal(stack.transform(source), codes)
+    with pytest.raises(lz.LayerzooError, match="would see the answer"):
+        lz.finetune(stack, "t.csv", label="mass")
     with pytest.raises(lz.LayerzooError, match="lacks the column 'mass'"):
         stack.transform(frame.drop(columns="mass"))
 

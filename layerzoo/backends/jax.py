@@ -75,7 +75,7 @@ def localise(values: Any) -> Any:
     )
 
 
-def compile_training(function: Callable[..., Any], batch_size: int, steps: int) -> Any:
+def compile_training(function: Callable[..., Any], batch_size: int, is_long: bool) -> Any:
     placement = {"out_shardings": _layout()} if shard_count() > 1 else {}
     return jax.jit(_EXACT()(function), **placement)
 

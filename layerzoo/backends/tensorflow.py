@@ -47,10 +47,10 @@ def localise(values: Any) -> Any:
     return values
 
 
-def compile_training(function: Callable[..., Any], batch_size: int, steps: int) -> Any:
+def compile_training(function: Callable[..., Any], batch_size: int, is_long: bool) -> Any:
     # XLA fuses the many small operations of a small batch, which repays its compilation in a long
     # job. oneDNN's products are the faster ones on large batches, and in bfloat16.
-    fuse = has_gpu() or (batch_size <= 512 and steps >= 500 and not has_fast_bfloat16())
+    fuse = has_gpu() or (batch_size <= 512 and is_long and not has_fast_bfloat16())
     traced: Any = None
 
     def run(*arguments: Any) -> Any:

@@ -61,6 +61,11 @@ def assign_roles(header: Sequence[str] | None, width: int, wanted: Wanted, sourc
                 "needs. Add it, or correct its name."
             )
         features, names = [table.position(name) for name in like.names], like.names
+        if leaked := [header[column] for column in labels if column in features]:
+            raise LayerzooError(
+                f"The model was pretrained with {leaked[0]!r} as a feature, so it would see the "
+                "answer. Pretrain it again with that column as the label."
+            )
         if len(set(features)) < len(features):
             raise LayerzooError(
                 f"Two of the model's columns match one in {source}. Spell them as in training."

@@ -145,9 +145,9 @@ def _read_labels(path: Path, rows: int) -> np.ndarray:
             return np.array(_LOADERS[form](path))
         if form not in _TEXT_TABLES:
             raise LayerzooError(f"Cannot read labels from {path.name}. Save them as .npy or .csv.")
-        from layerzoo.data import tables
+        from layerzoo.data.labels import read_label_table
 
-        return tables.read_label_table(path, rows)
+        return read_label_table(path, rows)
 
 
 def _format_of(path: Path) -> str:

@@ -1,6 +1,5 @@
 """Reading tables: text files, Parquet files and DataFrames."""
 
-import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ import pyarrow.parquet
 
 from layerzoo.data.columns import Roles, Wanted, assign_roles
 from layerzoo.data.dataset import Dataset, from_array
+from layerzoo.data.labels import typed_labels
 from layerzoo.data.layout import Layout, find_layout, open_bytes
 from layerzoo.data.numbers import decimal_mark, parse_numbers
 from layerzoo.data.spool import spool
@@ -22,7 +22,6 @@ from layerzoo.limits import check_columns
 
 _BLOCK_BYTES = 2**23
 _CHUNK_VALUES = 2**23
-_CODE = re.compile(r"[-+]?0[0-9]|[0-9]{16}")  # 007 and long digit strings are names, not numbers.
 
 
 class _Chunk(NamedTuple):
@@ -80,46 +79,6 @@ def read_frame(frame: pd.DataFrame, wanted: Wanted) -> Dataset:
         [column[start : start + step] for column in columns] for start in range(0, len(frame), step)
     )
     return _assemble(_numbered(parts), roles, name, "row", ".")
-
-
-def read_label_table(path: Path, rows: int) -> np.ndarray:
-    """One label a line, or several targets, below an optional header."""
-    separator = {".tsv": "\t", ".tab": "\t"}.get(path.suffix.lower(), ",")
-    if ";" in path.read_text("utf-8-sig")[:4096]:
-        separator = ";"
-    table = pd.read_csv(
-        path,
-        sep=separator,
-        header=None,
-        dtype=str,
-        keep_default_na=False,
-        skip_blank_lines=False,
-        encoding="utf-8-sig",
-    ).fillna("")
-    while len(table) > rows and not "".join(table.iloc[-1]).strip():
-        table = table.iloc[:-1]
-    cells, mark = table.to_numpy(object), "," if separator == ";" else "."
-    if cells.shape[1] > 1 and not cells[0, 0]:
-        cells = cells[:, 1:]  # The index that pandas wrote.
-    headed = len(cells) == rows + 1 or (
-        len(cells) > 1
-        and typed_labels(cells[1:], mark).dtype.kind in "if"
-        and typed_labels(cells, mark).dtype == object
-    )
-    cells = cells[1:] if headed else cells
-    return typed_labels(cells[:, 0] if cells.shape[1] == 1 else cells, mark)
-
-
-def typed_labels(cells: np.ndarray, mark: str) -> np.ndarray:
-    """Labels from text: numbers if all are, and otherwise text. Empty cells are NaN or `None`."""
-    texts = [str(cell).strip() for cell in cells.ravel()]
-    numbers = parse_numbers(pa.array(texts), mark).to_numpy(zero_copy_only=False)
-    known = np.array([text.lower() not in ("", "na", "nan", "#n/a", "null") for text in texts])
-    named = any(_CODE.match(text) or text.lower() in ("true", "false") for text in set(texts))
-    if named or np.isnan(numbers[known]).any():
-        return np.array([text or None for text in texts], object).reshape(cells.shape)
-    whole = known.all() and (numbers == np.rint(numbers)).all()
-    return (numbers.astype("int64") if whole else numbers).reshape(cells.shape)
 
 
 def _arrow(column: pd.Series) -> pa.Array:

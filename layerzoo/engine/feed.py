@@ -51,9 +51,9 @@ class Feed:
         self.batch_size = shards * math.ceil(min(batch_size or len(rows), len(rows)) / shards)
         self.steps = math.ceil(self._count / self.batch_size)
         self._row_bytes = rows.row_bytes + (examples.targets.row_bytes if examples.targets else 0)
-        self._fits = self._count * self._row_bytes <= RESIDENT_BYTES
         size = self._count * self._row_bytes
-        stays = self._fits and not (rows.expands and size > WINDOW_BYTES)
+        self._fits = size <= RESIDENT_BYTES
+        stays = size <= WINDOW_BYTES if rows.expands else self._fits
         self._resident = None
         if self.steps == 1:
             self._resident = self._upload(np.arange(self.batch_size) % self._count, 1)

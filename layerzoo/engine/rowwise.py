@@ -45,6 +45,7 @@ class Rowwise:
         Args:
             check: Called with each batch and the number of its first row, before it is used.
         """
+        cold = self._compiled is None
         if self._compiled is None:
             example = rows.read(slice(0, 1))
             self._compiled = backend.compile_rowwise(self._function, self._variables, example)
@@ -57,13 +58,14 @@ class Rowwise:
             return compiled(batch)
 
         parts = list(rows.slices(self._batch_rows))
-        # The first batch runs alone, so that it is compiled once.
-        yield run(parts[0])
-        if len(parts) == 1:
+        # The first batch ever runs alone, so that it is compiled once.
+        if cold or len(parts) == 1:
+            yield run(parts.pop(0))
+        if not parts:
             return
         long = len(parts) >= _BATCHES_WORTH_A_BAR
-        with progress_bar(title, len(parts), 1) if long else nullcontext(lambda _: None) as advance:
+        with progress_bar(title, len(parts)) if long else nullcontext(lambda _: None) as advance:
             # Gathers and counts run on one core each, so several batches go at once.
-            for result in map_ahead(run, parts[1:], threads=min(2 * (os.cpu_count() or 1), 8)):
+            for result in map_ahead(run, parts, threads=min(2 * (os.cpu_count() or 1), 8)):
                 advance(1)
                 yield result

@@ -22,6 +22,8 @@ Step = Callable[[Any, Tensor], dict[str, Tensor]]
 _MOST_METRICS = 8
 _SECONDS_A_CALL = 0.5
 _EXPLOSION = 1e4
+_LONG_JOB_STEPS = 500
+_LONG_JOB_BYTES = 2**27
 
 
 class Trainer:
@@ -45,7 +47,9 @@ class Trainer:
         self._title, self._epochs, self._seed = title, epochs, seed
         self._feed = Feed(examples, batch_size)
         self._total = epochs * self._feed.steps
-        self._compiled = backend.compile_training(self._steps, self._feed.batch_size, self._total)
+        volume = epochs * len(examples.rows) * examples.rows.row_bytes
+        is_long = self._total >= _LONG_JOB_STEPS or volume >= _LONG_JOB_BYTES
+        self._compiled = backend.compile_training(self._steps, self._feed.batch_size, is_long)
         self._state = backend.replicate([variable.value for variable in self._variables])
         self._names: list[str] = []
         self._first_loss: float | None = None

@@ -144,7 +144,7 @@ def _frozen_depth(source: Stack, freeze: int, task: Task) -> int:
     stuck = [
         depth
         for depth, stage in enumerate(source.stages, 1)
-        if not stage.encoder.differentiable or _is_sparse(source, depth)
+        if not stage.encoder.differentiable or stage.is_sparse
     ]
     frozen = max([freeze, *stuck])
     if task == "reconstruct" and frozen == source.depth:
@@ -153,11 +153,6 @@ def _frozen_depth(source: Stack, freeze: int, task: Task) -> int:
             "Freeze fewer."
         )
     return frozen
-
-
-def _is_sparse(source: Stack, depth: int) -> bool:
-    layer = source[depth - 1]
-    return bool(layer.output_profile(layer.input_profile).entries)
 
 
 def _settings(given: dict[str, Any], source: Stack, task: Task, rows: int, frozen: int) -> Settings:
@@ -191,7 +186,9 @@ def _copy_with_head(
     if frozen == source.depth:
         # No layer can adapt to the task, so the head gets all that the sparse ones know.
         sparse = [
-            d for d in range(1, frozen) if _is_sparse(source, d) and source.units(d) <= _WIDEST_TAP
+            d
+            for d in range(1, frozen)
+            if stages[d - 1].is_sparse and source.units(d) <= _WIDEST_TAP
         ]
         head = msgspec.structs.replace(head, taps=[*sparse, frozen] if sparse else [])
     inputs = source.architecture.inputs

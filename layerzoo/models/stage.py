@@ -47,6 +47,11 @@ class Stage(keras.layers.Layer):
             layer.build((None, self.record.input.columns))
         return layer
 
+    @property
+    def is_sparse(self) -> bool:
+        """Whether its codes are."""
+        return bool(self.encoder.output_profile(self.encoder.input_profile).entries)
+
     def prepare(self, x: Any) -> Any:
         """The codes from below, as the layer wants them."""
         if isinstance(x, SparseCodes):

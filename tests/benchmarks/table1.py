@@ -99,7 +99,7 @@ def data_of(name):
     return name, from_tfds({"NORB": "smallnorb", "CIFAR-10": "cifar10"}[name], 0.2)
 
 
-def svm_error(train, validation, test):
+def svm_error(train, test):
     """A Gaussian kernel at scikit-learn's default width, with C = 10."""
     from sklearn.metrics.pairwise import rbf_kernel
 
@@ -155,7 +155,9 @@ def fill(name):
     for method in ("SVM", *NETWORKS):
         key = repr((title, method, NETWORKS.get(method), MASKING, EPOCHS, lz.__version__))
         if key not in results:
-            results[key] = svm_error(*parts) if method == "SVM" else network_error(method, *parts)
+            results[key] = (
+                svm_error(parts[0], parts[2]) if method == "SVM" else network_error(method, *parts)
+            )
             with replacing(saved) as draft:
                 draft.write_text(json.dumps(results, indent=1))
         error = results[key]
