@@ -47,6 +47,7 @@ def rows_of(dataset):
         "Pets, März 2024\n\n" + CLEAN,
         "Pets;;;;\n;;;;\n" + EUROPEAN,
         "sep=;\n" + EUROPEAN,
+        CLEAN + "Total,7,11,1255.75,\n",
         CLEAN.replace("id,", "ID,").replace("kind", " Kind"),
     ],
 )
@@ -85,6 +86,7 @@ def test_other_containers_of_a_table():
     np.testing.assert_array_equal(
         rows_of(lz.read(saved(CLEAN.partition("\n")[2]), label="-1", id="0")), VALUES
     )
+    np.testing.assert_array_equal(rows_of(lz.read(frame, ignore=["id", "Kind"])), VALUES)
     pd.DataFrame(VALUES).to_csv("t.csv")
     np.testing.assert_array_equal(rows_of(lz.read("t.csv")), VALUES)
 

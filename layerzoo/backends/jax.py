@@ -32,6 +32,11 @@ def has_fast_bfloat16() -> bool:
     return has_gpu() and float(getattr(jax.local_devices()[0], "compute_capability", 0)) >= 8
 
 
+def join_cluster(coordinator: str, count: int, rank: int) -> None:
+    # Keras's own call would leave the others waiting 100 seconds for a process that has died.
+    jax.distributed.initialize(coordinator, count, rank, heartbeat_timeout_seconds=30)
+
+
 def shard_count() -> int:
     """The devices that share a batch: all that are in Keras's distribution, if one is set."""
     distribution = keras.distribution.distribution()

@@ -23,6 +23,9 @@ def pretrain(
     seed: Seed = 0,
     label: Label = None,
     id: Id = None,
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Another column that is no feature.")
+    ] = None,
     scaling: Annotated[
         str, typer.Option(help="auto, intensities, counts, measurements or none.")
     ] = "auto",
@@ -37,7 +40,7 @@ def pretrain(
     """
     _start(name)
     import_with_keras("layerzoo.planning").as_list(layers)
-    dataset = lz.read(data, label=label, id=id, image_size=image_size)
+    dataset = lz.read(data, label=label, id=id, ignore=ignore or (), image_size=image_size)
     checkpoints = home().root / ".checkpoints"
     stack = lz.pretrain(layers, dataset, seed=seed, scaling=scaling, checkpoints=checkpoints)  # type: ignore[arg-type]
     _publish(stack, name)

@@ -17,6 +17,7 @@ class Wanted:
     labels: Sequence[str] = ()
     id: str | None = None
     like: Inputs | None = None
+    ignored: Sequence[str] = ()
 
     def names(self) -> set[str]:
         remembered = (self.like and self.like.names) or []
@@ -48,7 +49,7 @@ def assign_roles(header: Sequence[str] | None, width: int, wanted: Wanted, sourc
         id_name = id_name or (like.id if like.id and table.has(like.id) else None)
     labels = [table.position(name) for name in label_names]
     id_ = None if id_name is None else table.position(id_name)
-    set_aside = {*labels, id_}
+    set_aside = {*labels, id_, *map(table.position, wanted.ignored)}
     if header and not header[0] and 0 not in set_aside:
         # An unnamed first column is the index that pandas or R wrote.
         set_aside.add(0)

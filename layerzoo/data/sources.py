@@ -37,6 +37,7 @@ def read(
     *,
     label: PathLike | Sequence[str] | None = None,
     id: str | None = None,
+    ignore: Sequence[str] = (),
     image_size: tuple[int, int] | None = None,
     like: Inputs | None = None,
 ) -> Dataset:
@@ -47,12 +48,15 @@ def read(
             or `digits`.
         label: The name of a table's label column, several such names, or a file of labels.
         id: The name of a table's column of row names.
+        ignore: Other columns of a table that are no features.
         image_size: The height and width to which a folder's images are resized.
         like: A model's inputs. A table's columns are then picked, and ordered, by its names.
     """
     labels = [os.fspath(label)] if isinstance(label, str | os.PathLike) else list(label or ())
     is_file = len(labels) == 1 and _is_label_file(labels[0])
-    dataset = _read_features(source, Wanted([] if is_file else labels, id, like), image_size)
+    ignored = [ignore] if isinstance(ignore, str) else ignore
+    wanted = Wanted([] if is_file else labels, id, like, ignored)
+    dataset = _read_features(source, wanted, image_size)
     if id is not None and dataset.ids is None:
         raise LayerzooError(
             f"{dataset.name} has no named columns, so {id!r} cannot be its id. Leave the id out."

@@ -1,5 +1,6 @@
 """Reading tables: text files, Parquet files and DataFrames."""
 
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from layerzoo.limits import check_columns
 
 _BLOCK_BYTES = 2**23
 _CHUNK_VALUES = 2**23
+_TOTAL = re.compile(r"((grand )?totals?|sum):?|", re.IGNORECASE)
 
 
 class _Chunk(NamedTuple):
@@ -47,6 +49,8 @@ def read_text_table(path: Path, wanted: Wanted) -> Dataset:
     )
     chunks = _text_chunks(path, layout, width)
     dataset = _assemble(chunks, roles, path.name, "line", mark)
+    if _ends_in_totals(dataset):
+        dataset = dataset.subset(np.arange(len(dataset.rows) - 1))
     if dataset.labels is not None:
         dataset.labels = typed_labels(dataset.labels, mark)
     return dataset
@@ -79,6 +83,16 @@ def read_frame(frame: pd.DataFrame, wanted: Wanted) -> Dataset:
         [column[start : start + step] for column in columns] for start in range(0, len(frame), step)
     )
     return _assemble(_numbered(parts), roles, name, "row", ".")
+
+
+def _ends_in_totals(dataset: Dataset) -> bool:
+    """Whether the last row is a spreadsheet's: the sums of the others, under no name or "Total"."""
+    captions = [column[-1] for column in (dataset.ids, dataset.labels) if column is not None]
+    if len(dataset.rows) < 3 or not any(_TOTAL.fullmatch(str(text).strip()) for text in captions):
+        return False
+    values = dataset.rows.values
+    sums = values[:-1].sum(axis=0, dtype="float64")
+    return bool(sums.any()) and np.allclose(values[-1], sums, rtol=1e-3)
 
 
 def _arrow(column: pd.Series) -> pa.Array:
@@ -201,9 +215,8 @@ def _features(chunk: _Chunk, roles: Roles, source: str, unit: str, mark: str) ->
             f"{source} has an empty cell or NaN in {place}. Fill it in, or remove its row."
         )
     raise LayerzooError(
-        f"{source} has {str(cell)!r:.40} in {place}, which is no finite number. Correct it; or, "
-        "if the column is no feature, name it with --label or --id (label= or id= in Python), or "
-        "remove it."
+        f"{source} has {str(cell)!r:.40} in {place}, which is no finite number. Correct it; or, if "
+        "the column is no feature, name it with --label, --id or --ignore (in Python, to lz.read)."
     )
 
 

@@ -12,11 +12,17 @@ from layerzoo.ops import training_precision
 
 def join_cluster() -> None:
     """Join the other processes of a job, if Keras's variables describe one."""
-    if int(os.environ.get("KERAS_DISTRIBUTION_NUM_PROCESSES") or 1) == 1:
+    names = ("JOB_ADDRESSES", "NUM_PROCESSES", "PROCESS_ID")
+    addresses, count, rank = (os.environ.get(f"KERAS_DISTRIBUTION_{name}", "") for name in names)
+    if count in ("", "1"):
         return
     if keras.backend.backend() != "jax":
         raise LayerzooError("Only JAX can train across processes. Set KERAS_BACKEND=jax.")
-    keras.distribution.initialize()
+    if not (addresses and count.isdecimal() and rank.isdecimal()):
+        raise LayerzooError(
+            f"To join a cluster, set all of KERAS_DISTRIBUTION_{', _'.join(names)}."
+        )
+    backend.join_cluster(addresses.split(",")[0], int(count), int(rank))
 
 
 def describe() -> str:

@@ -84,8 +84,9 @@ def training():
             ("rbm", "persistent=true"),
             ("dae", ""),
         ):
+            epochs = 3 if layer == "rfn" else 5
             with Measured() as run:
-                stack = lz.pretrain(f"{layer}:units={UNITS},epochs=3,{options}", x)
+                stack = lz.pretrain(f"{layer}:units={UNITS},epochs={epochs},{options}", x)
             seconds, compiling = epoch_seconds(stack)
             if layer == "rfn":
                 peer = "NumPy", median_seconds(peers.NumPyRFN(full, UNITS).step, 2)
