@@ -31,6 +31,14 @@ def pytest_configure(config):
     os.environ["LAYERZOO_PRECISION"] = "float32"
 
 
+def pytest_collection_modifyitems(items):
+    """The two long runs on JAX open each half of the list, so that two workers take one each."""
+    long_runs = [item for item in items if item.originalname == "test_the_marked_tests_pass_on_jax"]
+    for item, position in zip(long_runs, (0, len(items) // 2), strict=False):
+        items.remove(item)
+        items.insert(position, item)
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     """Each test has an empty zoo, and works in an empty folder."""

@@ -97,10 +97,10 @@ def test_unrolling_into_an_autoencoder_lowers_the_error(small_stack, digits):
 
 
 def test_freezing_plain_sgd_and_the_random_control(small_stack, digits):
-    options = {"epochs": 3, "validation": 0, "freeze": 1, "optimizer": "sgd"}
+    options = {"epochs": 3, "validation": 0, "optimizer": "sgd"}
     kept, fresh = (
-        lz.finetune(small_stack, *digits, **options, random_start=start).body
-        for start in (False, True)
+        lz.finetune(small_stack, *digits, **options, **extra).body
+        for extra in ({"freeze": 1}, {"random_start": True})
     )
     np.testing.assert_array_equal(np.asarray(kept[0].kernel), np.asarray(small_stack[0].kernel))
     likeness = [
@@ -154,6 +154,7 @@ def test_a_dense_layer_above_a_frozen_one_is_tuned():
         (P_LABELS.astype(str), {"task": "regress"}, "needs numbers"),
         (P_LABELS, {"task": "cluster"}, "Choose from: classify"),
         (P_LABELS, {"freeze": 2}, "Freeze fewer"),
+        (P_LABELS, {"freeze": 1, "random_start": True}, "every layer to train"),
         (P_LABELS, {"dropout": 1}, "dropout cannot be 1"),
         (P_LABELS, {"validation": (P, P_LABELS + 1)}, "4 are in no training row"),
     ],

@@ -141,7 +141,7 @@ def test_seeds_repeat_in_a_new_process_and_differ_between_layers():
     assert np.abs(np.asarray(twins[0].kernel) - np.asarray(twins[1].kernel)).mean() > 0.1
 
 
-@pytest.mark.parametrize("pair", itertools.product(FAMILIES, repeat=2), ids="-".join)
+@pytest.mark.parametrize("pair", list(itertools.product(FAMILIES, repeat=2)), ids="-".join)
 def test_any_layer_can_follow_any_other(pair, digits):
     train, test, train_labels, test_labels = train_test_split(
         *digits, train_size=500, test_size=400, random_state=0

@@ -18,7 +18,7 @@ from layerzoo.models.finetuned import FineTuned, encoder_of
 from layerzoo.models.model import Model
 from layerzoo.models.stack import Stack
 from layerzoo.options import Natural, Rate, check_value
-from layerzoo.records import Architecture, Head, Provenance, Task
+from layerzoo.records import Architecture, Head, Provenance, Run, Task
 
 # With fewer rows than this, those held out are too many to lose, so the run is repeated on all.
 _FEW_ROWS = 2000
@@ -82,6 +82,11 @@ def finetune(
         head = Head(task, encoding.outputs, classes, flat, names=list(dataset.label_names))
 
     frozen = _frozen_depth(source, freeze, task)
+    if random_start and frozen:
+        raise LayerzooError(
+            f"A random start needs every layer to train, and {frozen} are frozen or have no "
+            "gradient. Use a stack that can be tuned throughout, with no freeze."
+        )
     given = {
         "epochs": epochs,
         "batch_size": batch_size,
@@ -110,15 +115,7 @@ def finetune(
 
     if isinstance(validation, tuple | list):
         held = source.read(validation[0], label, id, None if targets is None else validation[1])
-        summarise(held.rows, "The validation data", held.names)
-        if targets is None:
-            run, _ = tuner.fit(everything, (held.rows, None))
-        else:
-            labelled, labels = known_labels(held)
-            run, _ = tuner.fit(
-                everything,
-                (tuner.frozen_codes(held.rows.subset(labelled)), encoding.encode(labels)),
-            )
+        run, _ = tuner.fit(everything, _validation_rows(tuner, held, encoding))
     else:
         run = _fit_with_split(tuner, everything, check_value("validation", validation, Rate | None))
     if task == "regress":
@@ -202,7 +199,15 @@ def _copy_with_head(
     )
 
 
-def _fit_with_split(tuner: Tuner, everything: Labelled, share: float | None) -> Any:
+def _validation_rows(tuner: Tuner, held: Dataset, encoding: Encoding) -> Labelled:
+    summarise(held.rows, "The validation data", held.names)  # For its check of every value.
+    if tuner.model.task == "reconstruct":
+        return held.rows, None
+    labelled, labels = known_labels(held)
+    return tuner.frozen_codes(held.rows.subset(labelled)), encoding.encode(labels)
+
+
+def _fit_with_split(tuner: Tuner, everything: Labelled, share: float | None) -> Run:
     rows, targets = everything
     few = share is None and len(rows) < _FEW_ROWS
     if share is None:

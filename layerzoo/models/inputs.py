@@ -5,7 +5,7 @@ from typing import Any, Literal
 import numpy as np
 
 from layerzoo.data import Dataset, read
-from layerzoo.data.dataset import check_finite, from_array
+from layerzoo.data.dataset import check_finite
 from layerzoo.data.summary import Summary
 from layerzoo.errors import LayerzooError
 from layerzoo.records import Inputs
@@ -38,17 +38,10 @@ def describe_inputs(dataset: Dataset, summary: Summary, intensities: bool) -> In
 def read_for(inputs: Inputs, data: Any, label: Any = None, id: str | None = None) -> Dataset:
     """Read data for a model: with its columns, in its order, and on its scale."""
     dataset = read(data, label=label, id=id, like=inputs)
+    is_one_example = getattr(data, "shape", None) in ((inputs.columns,), inputs.shape)
+    if dataset.rows.columns != inputs.columns and isinstance(data, np.ndarray) and is_one_example:
+        dataset = read(data[None])
     rows = dataset.rows
-    if (
-        rows.columns != inputs.columns
-        and (len(rows), *dataset.shape)
-        in (
-            (inputs.columns, 1),
-            inputs.shape,
-        )
-        and np.ndim(data) == (1 if rows.columns == 1 else len(inputs.shape))
-    ):
-        return read_for(inputs, from_array(np.reshape(data, (1, -1)), dataset.name))
     if rows.columns != inputs.columns:
         raise LayerzooError(
             f"The model takes rows of {inputs.columns:,} columns, and {dataset.name} has "

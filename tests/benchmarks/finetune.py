@@ -5,10 +5,10 @@ import os
 import numpy as np
 
 import layerzoo as lz
-from tests.benchmarks.common import Measured, header, images, row
+from tests.benchmarks.common import header, images, row
 
 SEEDS = range(int(os.environ.get("LAYERZOO_BENCHMARK_SEEDS", 3)))
-COLUMNS = ("Task", "Test error", "By seed", "Random start", "Seconds a seed")
+COLUMNS = ("Task", "Test error", "By seed", "Random start")
 
 RFN = {"epochs": 40, "dropout": 0.3, "masking": 0.25}
 BEST = (["dae:units=1024,epochs=8", "dae:units=1024,epochs=5"], {"epochs": 60})
@@ -16,13 +16,11 @@ BEST = (["dae:units=1024,epochs=8", "dae:units=1024,epochs=5"], {"epochs": 60})
 
 def compare(name, layers, unlabelled, labelled, test, control=True, **options):
     """`labelled(seed)` gives the rows to fine-tune on, and their labels."""
-    errors, controls, seconds = [], [], []
+    errors, controls = [], []
     for seed in SEEDS:
-        with Measured() as run:
-            stack = lz.pretrain(layers, unlabelled, seed=seed)
-            model = lz.finetune(stack, *labelled(seed), seed=seed, **options)
+        stack = lz.pretrain(layers, unlabelled, seed=seed)
+        model = lz.finetune(stack, *labelled(seed), seed=seed, **options)
         errors.append(lz.evaluate(model, *test)["error"])
-        seconds.append(run.seconds)
         if control:
             model = lz.finetune(stack, *labelled(seed), seed=seed, random_start=True, **options)
             controls.append(lz.evaluate(model, *test)["error"])
@@ -31,7 +29,7 @@ def compare(name, layers, unlabelled, labelled, test, control=True, **options):
         ", ".join(map(form.format, errors)),
         form.format(np.mean(controls)) if control else "no gradient",
     )
-    row(name, form.format(np.mean(errors)), by_seed, random, float(np.mean(seconds)))
+    row(name, form.format(np.mean(errors)), by_seed, random)
 
 
 def rfn():
