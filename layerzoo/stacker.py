@@ -59,7 +59,7 @@ def pretrain(
     (1797, 16)
     """
     layers = planning.as_list(layers)
-    return _Stacker(read(data, label=label, id=id), seed, scaling, checkpoints).run(layers)[0]
+    return _Stacker(read(data, label=label, id=id), seed, scaling, checkpoints).run(layers)
 
 
 def pretrain_transform(
@@ -73,10 +73,14 @@ def pretrain_transform(
 ) -> tuple[Stack, Any]:
     """`pretrain`, and the codes of the same data, without computing again what training has."""
     layers, dataset = planning.as_list(layers), read(data, label=label, id=id)
-    stack, below, top = _Stacker(dataset, seed, scaling, None).run(layers)
-    if len(below) < len(dataset.rows):
+    stacker = _Stacker(dataset, seed, scaling, None)
+    stack = stacker.run(layers)
+    depth, rows = stacker.whole
+    if not depth:
         return stack, stack.transform(dataset)
-    codes = (top or layer_training.encode(stack.stages[-1], below, "encoding")).read(slice(None))
+    for stage in stack.stages[depth:]:
+        rows = layer_training.encode(stage, rows, "encoding")
+    codes = rows.read(slice(None))
     return stack, to_csr(codes, stack.units()) if isinstance(codes, SparseCodes) else codes
 
 
@@ -94,15 +98,16 @@ class _Stacker:
         self.saved: list[Path] = []
         self.stages: list[Stage] = []
         self.runs: list[Run] = []
+        # The highest depth whose codes are known for every row, and those codes.
+        self.whole = 0, dataset.rows
 
-    def run(self, layers: list[Any]) -> tuple[Stack, Rows, Rows | None]:
-        """The stack, the rows that its top layer saw, and their codes if it computed them."""
+    def run(self, layers: list[Any]) -> Stack:
         rows = self.dataset.rows
         bounded = self.kind != "measurements" if self.kind else in_unit_range(self.summary)
         profile = Profile(len(rows), rows.columns, bounded=bounded)
         planned = planning.plan(layers, profile, _seeds(self.seed))
         try:
-            rows, codes = self._train_all(planned, rows, profile)
+            rows = self._train_all(planned, rows, profile)
         except LayerzooError:
             self._forget_checkpoints()
             raise
@@ -119,14 +124,13 @@ class _Stacker:
             self.seed,
             self.runs,
         )
-        return Stack(architecture, provenance, self.stages), rows, codes
+        return Stack(architecture, provenance, self.stages)
 
-    def _train_all(
-        self, planned: list[Any], rows: Rows, profile: Profile
-    ) -> tuple[Rows, Rows | None]:
+    def _train_all(self, planned: list[Any], rows: Rows, profile: Profile) -> Rows:
+        """Returns the rows that the top layer saw."""
         needs = _rows_needed(planned, profile)
         summary: Summary | None = self.summary
-        rows, codes = self._thinned(rows, max(needs)), None
+        rows = self._thinned(rows, max(needs))
         for number, layer in enumerate(planned, 1):
             start, title = time.perf_counter(), planning.title_of(number, layer)
             if self.stages:
@@ -144,8 +148,11 @@ class _Stacker:
             if number < len(planned):
                 rows = self._thinned(codes or rows, max(needs[number:]))
                 rows = rows if codes else layer_training.encode(stage, rows, f"codes of {title}")
+                codes = codes or rows
+            if codes and len(codes) == len(self.dataset.rows):
+                self.whole = number, codes
             self.runs.append(Run(title, round(time.perf_counter() - start, 2), curves))
-        return rows, codes
+        return rows
 
     def _thinned(self, rows: Rows, needed: int) -> Rows:
         if needed >= len(rows):

@@ -183,6 +183,14 @@ def test_the_papers_recipes_have_its_settings(recipe, experts, options):
     )
 
 
+def test_rows_are_not_encoded_again_when_only_the_top_layer_samples(rng, monkeypatch):
+    x, layers = rng.random((200, 20)), ["drm:experts=6", "drm:experts=6", "pca:units=2,sample=50"]
+    with monkeypatch.context() as patch:
+        patch.setattr(lz.Stack, "transform", lambda *_: pytest.fail("it began from the raw rows"))
+        stack, codes = lz.pretrain_transform(layers, x)
+    np.testing.assert_allclose(codes, stack.transform(x), atol=1e-5)
+
+
 @both_backends
 def test_codes_kept_from_training_are_those_of_transform(rng):
     x = rng.random((200, 20))
