@@ -9,6 +9,7 @@ from keras import ops
 
 from layerzoo.backends import backend
 from layerzoo.data import Rows, SparseRows
+from layerzoo.data.rows import BATCH_BYTES
 from layerzoo.data.spool import cache_codes
 from layerzoo.engine import Checkpoint, Descent, Examples, Rowwise, Trainer, variables_used
 from layerzoo.engine.checkpoint import Curves
@@ -39,7 +40,7 @@ class StageData:
         return self.take(self._rng.choice(len(self), min(n, len(self)), replace=False))
 
     def batches(self) -> Iterator[Any]:
-        size = max(1, 2**24 // self._stage.encoder.input_profile.row_bytes)
+        size = max(1, BATCH_BYTES // self._stage.encoder.input_profile.row_bytes)
         return map(self.take, self._rows.slices(size))
 
     def codes(self) -> Any:

@@ -92,7 +92,9 @@ class _Stacker:
         self.seed = check_value("seed", seed, Natural)
         scaling = check_value("scaling", scaling, ScalingChoice)
         self.summary = summarise(dataset.rows, dataset.name, dataset.names)
-        self.kind: Kind | None = {"auto": kind_of(self.summary), "none": None}.get(scaling, scaling)  # type: ignore[assignment]
+        if scaling == "auto":
+            scaling = kind_of(self.summary)
+        self.kind: Kind | None = None if scaling == "none" else scaling  # type: ignore[assignment]
         self.folder = None if checkpoints is None else Path(checkpoints)
         self.rng = np.random.default_rng(self.seed)
         self.saved: list[Path] = []
