@@ -66,18 +66,21 @@ def matmul(
     return backend.matmul(a, b, transpose_a, transpose_b, mostly_zero)
 
 
-def sum_over_rows(function: Callable[[Tensor], Any], x: Tensor) -> Any:
-    """`function(x)`, for a function whose results are sums over rows, a cacheful at a time."""
+def sum_over_rows(function: Callable[[Tensor, Any], Any], x: Tensor, rng: Any) -> Any:
+    """`function(x, rng)`, for a function whose results are sums over rows, a cacheful at a time.
+
+    The function must draw from the `rng` that it is given.
+    """
     rows, columns = x.shape
     if rows < 2 * _CHUNK_ROWS or backend.has_gpu() or backend.shard_count() > 1:
-        return function(x)
+        return function(x, rng)
     chunks = (rows - 1) // _CHUNK_ROWS
 
-    def add_chunk(i: Tensor, sums: Any) -> Any:
+    def add_chunk(i: Tensor, sums: Any, rng: Any) -> Any:
         chunk = ops.slice(x, (i * _CHUNK_ROWS, 0), (_CHUNK_ROWS, columns))
-        return keras.tree.map_structure(ops.add, sums, function(chunk))
+        return keras.tree.map_structure(ops.add, sums, function(chunk, rng))
 
-    return backend.in_order(0, chunks, add_chunk, function(x[chunks * _CHUNK_ROWS :]))
+    return repeat(chunks, add_chunk, function(x[chunks * _CHUNK_ROWS :], rng), rng)
 
 
 def densify(codes: SparseCodes, columns: int) -> Tensor:
@@ -98,8 +101,8 @@ def project(x: Tensor | SparseCodes, kernel: Tensor) -> Tensor:
 def gram(a: Tensor) -> Tensor:
     """`aᵀa` for training. On a CPU only the blocks of one triangle are computed."""
     rows, columns = a.shape
-    count = min(8, columns // 128)
-    if count < 3 or rows < 1024 or backend.has_gpu():
+    count = min(8, columns // 96)
+    if count < 2 or rows < 1024 or backend.has_gpu():
         return matmul(a, a, transpose_a=True)
     parts = ops.split(a, [columns * i // count for i in range(1, count)], axis=1)
     lower = [[matmul(p, q, transpose_a=True) for q in parts[: i + 1]] for i, p in enumerate(parts)]

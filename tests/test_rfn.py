@@ -63,6 +63,35 @@ def test_dropout_comes_before_the_normaliser(rng, monkeypatch):
     )
 
 
+def test_each_chunk_of_a_large_batch_gets_its_own_draws():
+    class Counting(lz.LayerBase):
+        def build(self, input_shape):
+            self.sums = self.add_weight(shape=(1000,), initializer="zeros")
+
+        def call(self, x):
+            return x
+
+        def pretrain_step(self, x):
+            def draws(_, rng):
+                return lz.ops.uniform((1000,), rng)
+
+            self.sums.assign(lz.ops.sum_over_rows(draws, x, self.rng))
+            return {}
+
+    layer = lz.pretrain(Counting(batch_size=2**15, epochs=1), np.zeros((2**15, 1)))[0]
+    # Sixteen independent draws add up their variances. The same draw would give 16 times more.
+    assert value(layer.sums).var() == pytest.approx(16 / 12, rel=0.2)
+
+
+@pytest.mark.both_backends
+def test_dropout_trains_on_batches_of_the_default_size(rng):
+    x = rng.random((4200, 6))
+    plain, dropped = (
+        lz.pretrain(f"rfn:units=4,epochs=1,dropout={rate}", x)[0] for rate in (0, 0.5)
+    )
+    assert np.abs(value(plain.loadings) - value(dropped.loadings)).max() > 0.01
+
+
 def test_the_compiled_step_on_mostly_zero_rows_is_the_same_step(rng):
     x = rng.normal(size=(4500, 20)) * (rng.random((4500, 20)) < 0.2)
     spec = "rfn:units=30,batch_size=4500,learning_rate=0.1,noise_rate=0.3,min_noise=0.9,epochs="

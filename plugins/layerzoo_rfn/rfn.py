@@ -117,15 +117,15 @@ class RFN(lz.LayerBase):
         w, psi, n = self.loadings.value, self.noise.value, x.shape[0]
         projection, sigma = self._posterior()
 
-        def sums(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        def sums(rows: Tensor, rng: Any) -> tuple[Tensor, Tensor, Tensor]:
             v = rows - self.origin
             h = self._rectified(lz.ops.matmul(v, projection, mostly_zero=self._mostly_zero))  # (2)
             if self.dropout:  # (3)
-                h = h * ops.cast(lz.ops.uniform(h.shape, self.rng) >= self.dropout, h.dtype)
+                h = h * ops.cast(lz.ops.uniform(h.shape, rng) >= self.dropout, h.dtype)
             vh = lz.ops.matmul(v, h, transpose_a=True, mostly_zero=self._mostly_zero)
             return ops.sum(v * v, axis=0), vh, lz.ops.gram(h)
 
-        vv, vh, hh = lz.ops.sum_over_rows(sums, x)
+        vv, vh, hh = lz.ops.sum_over_rows(sums, x, self.rng)
         scales = self._scales(ops.diagonal(hh) / n)  # The normaliser of (3), applied to the sums.
         u = vh * (scales / n)  # (6)
         s = hh * (scales[:, None] * scales / n) + sigma  # (5), (6)
