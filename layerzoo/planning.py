@@ -1,7 +1,8 @@
 """From what the user asked for to a list of layers that is known to work, before any training."""
 
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from layerzoo import registry
 from layerzoo.errors import LayerzooError
@@ -11,6 +12,13 @@ from layerzoo.options import check_options
 from layerzoo.profile import Profile
 from layerzoo.protocol import PretrainableLayer, trains_by_steps
 from layerzoo.specs import parse_spec
+
+
+class Level(NamedTuple):
+    """A layer to train, and how many rows it needs."""
+
+    layer: Any
+    rows_needed: int
 
 
 def as_list(layers: Any) -> list[Any]:
@@ -30,9 +38,9 @@ def as_list(layers: Any) -> list[Any]:
     return items
 
 
-def plan(layers: list[Any], profile: Profile, seeds: Iterator[int]) -> list[Any]:
+def plan(layers: list[Any], profile: Profile, seed: int) -> list[Level]:
     """Fresh layers, one for each level, with recipes written out and every seed set."""
-    planned: list[Any] = []
+    levels: list[Level] = []
     waiting, kept_bytes = list(layers), 0.0
     while waiting:
         item = waiting.pop(0)
@@ -43,21 +51,10 @@ def plan(layers: list[Any], profile: Profile, seeds: Iterator[int]) -> list[Any]
                 waiting[:0] = entry.make(profile, **options)
                 continue
             item = registry.layer(item)
-        config, seed = item.get_config(), next(seeds)
-        layer = item.from_config(
-            config | {"seed": seed if config.get("seed") is None else config["seed"]}
-        )
-        planned.append(layer)
-        title = title_of(len(planned), layer)
-        if not (
-            trains_by_steps(layer)
-            or hasattr(layer, "pretrain_start")
-            or hasattr(layer, "pretrain_end")
-        ):
-            raise LayerzooError(
-                f"The {title} cannot learn. Give it a pretrain_step or a pretrain_loss."
-            )
-        layer = settled(layer, profile)
+        template = _seeded_copy(item, np.random.default_rng([seed, len(levels)]))
+        title = title_of(len(levels) + 1, template)
+        _check_learns(template, title)
+        layer = settled(template, profile)
         seen = profile_seen_by(layer, profile)
         profile, needs = layer.output_profile(seen), layer.memory_needed(seen)
         check_memory(
@@ -67,7 +64,8 @@ def plan(layers: list[Any], profile: Profile, seeds: Iterator[int]) -> list[Any]
         )
         # Once trained, a layer keeps its weights but none of its working memory.
         kept_bytes += sum(needs.values()) / 8
-    return planned
+        levels.append(Level(template, layer.rows_needed(seen)))
+    return levels
 
 
 def settled(layer: Any, profile: Profile) -> Any:
@@ -79,3 +77,19 @@ def settled(layer: Any, profile: Profile) -> Any:
 
 def title_of(number: int, layer: Any) -> str:
     return f"layer {number} ({registry.entry_of(type(layer)).name})"
+
+
+def _seeded_copy(layer: Any, rng: np.random.Generator) -> Any:
+    config = layer.get_config()
+    if config.get("seed") is None:
+        config = config | {"seed": int(rng.integers(2**31))}
+    return layer.from_config(config)
+
+
+def _check_learns(layer: Any, title: str) -> None:
+    if not (
+        trains_by_steps(layer) or hasattr(layer, "pretrain_start") or hasattr(layer, "pretrain_end")
+    ):
+        raise LayerzooError(
+            f"The {title} cannot learn. Give it a pretrain_step or a pretrain_loss."
+        )

@@ -3,10 +3,8 @@
 import dataclasses
 import hashlib
 import inspect
-import itertools
 import sys
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
@@ -23,7 +21,7 @@ from layerzoo.errors import LayerzooError
 from layerzoo.files import PathLike
 from layerzoo.models.inputs import describe_inputs
 from layerzoo.models.stack import Stack
-from layerzoo.models.stage import Stage, profile_seen_by
+from layerzoo.models.stage import Stage
 from layerzoo.options import Natural, check_value
 from layerzoo.profile import Profile
 from layerzoo.records import Architecture, Provenance, Run, StageRecord
@@ -104,12 +102,9 @@ class _Stacker:
         self.whole = 0, dataset.rows
 
     def run(self, layers: list[Any]) -> Stack:
-        rows = self.dataset.rows
-        bounded = self.kind != "measurements" if self.kind else in_unit_range(self.summary)
-        profile = Profile(len(rows), rows.columns, bounded=bounded)
-        planned = planning.plan(layers, profile, _seeds(self.seed))
+        levels = planning.plan(layers, self._profile_of_data(self.dataset.rows), self.seed)
         try:
-            rows = self._train_all(planned, rows, profile)
+            top_input = self._train_all(levels)
         except LayerzooError:
             self._forget_checkpoints()
             raise
@@ -117,7 +112,7 @@ class _Stacker:
         architecture = Architecture(
             describe_inputs(self.dataset, self.summary, self.kind == "intensities"),
             [stage.record for stage in self.stages],
-            layer_training.width_of(self.stages[-1], rows),
+            layer_training.width_of(self.stages[-1], top_input),
         )
         provenance = Provenance(
             self.dataset.name,
@@ -128,42 +123,39 @@ class _Stacker:
         )
         return Stack(architecture, provenance, self.stages)
 
-    def _train_all(self, planned: list[Any], rows: Rows, profile: Profile) -> Rows:
+    def _train_all(self, levels: list[planning.Level]) -> Rows:
         """Returns the rows that the top layer saw."""
-        needs = _rows_needed(planned, profile)
-        summary: Summary | None = self.summary
-        rows = self._thinned(rows, max(needs))
-        for number, layer in enumerate(planned, 1):
+        rows = self._enough_for(levels, self.dataset.rows)
+        for number, (layer, _) in enumerate(levels, 1):
             start, title = time.perf_counter(), planning.title_of(number, layer)
-            if self.stages:
-                sparse = bool(rows.entries and layer.accepts_sparse)
-                summary = None if sparse else summarise(rows, f"The input of {title}")
-                below = self.stages[-1].encoder
-                profile = dataclasses.replace(
-                    below.output_profile(below.input_profile),
-                    columns=rows.columns,
-                    bounded=summary is not None and in_unit_range(summary),
-                )
-            stage = self._stage(layer, dataclasses.replace(profile, rows=len(rows)), summary)
-            self.stages.append(stage)
+            self.stages.append(stage := self._stage(layer, rows, title))
             curves, codes = layer_training.train(stage, rows, title, self._checkpoint())
-            if number < len(planned):
-                rows = self._thinned(codes or rows, max(needs[number:]))
-                rows = rows if codes else layer_training.encode(stage, rows, f"codes of {title}")
-                codes = codes or rows
+            if above := levels[number:]:
+                codes = codes or layer_training.encode(
+                    stage, self._enough_for(above, rows), f"codes of {title}"
+                )
+                rows = self._enough_for(above, codes)
             if codes and len(codes) == len(self.dataset.rows):
                 self.whole = number, codes
             self.runs.append(Run(title, round(time.perf_counter() - start, 2), curves))
         return rows
 
-    def _thinned(self, rows: Rows, needed: int) -> Rows:
+    def _enough_for(self, levels: list[planning.Level], rows: Rows) -> Rows:
+        needed = max(level.rows_needed for level in levels)
         if needed >= len(rows):
             return rows
         return rows.subset(np.sort(self.rng.choice(len(rows), needed, replace=False)))
 
-    def _stage(self, template: Any, profile: Profile, summary: Summary | None) -> Stage:
+    def _stage(self, template: Any, rows: Rows, title: str) -> Stage:
+        """The next stage, with its defaults and its scaling chosen for `rows`."""
+        summary: Summary | None
+        if self.stages:
+            stays_sparse = rows.entries and template.accepts_sparse
+            summary = None if stays_sparse else summarise(rows, f"The input of {title}")
+            profile, kind = self._profile_of_codes(rows, summary), None
+        else:
+            summary, profile, kind = self.summary, self._profile_of_data(rows), self.kind
         layer = planning.settled(template, profile)
-        kind = None if self.stages else self.kind
         coefficients = fit_scaling(summary, layer.input_range, kind) if summary else None
         entry = registry.entry_of(type(layer))
         record = StageRecord(
@@ -172,6 +164,19 @@ class _Stacker:
         stage = Stage(record, type(layer))
         stage.scaling.set(coefficients)
         return stage
+
+    def _profile_of_data(self, rows: Rows) -> Profile:
+        bounded = self.kind != "measurements" if self.kind else in_unit_range(self.summary)
+        return Profile(len(rows), rows.columns, bounded=bounded)
+
+    def _profile_of_codes(self, rows: Rows, summary: Summary | None) -> Profile:
+        below = self.stages[-1].encoder
+        return dataclasses.replace(
+            below.output_profile(below.input_profile),
+            rows=len(rows),
+            columns=rows.columns,
+            bounded=summary is not None and in_unit_range(summary),
+        )
 
     def _checkpoint(self) -> Checkpoint | None:
         if self.folder is None:
@@ -201,18 +206,3 @@ def _source_of(layer: Any) -> str:
         return inspect.getsource(sys.modules[type(layer).__module__])
     except (OSError, TypeError, KeyError):
         return ""  # A notebook has no source file.
-
-
-def _seeds(seed: int) -> Iterator[int]:
-    for level in itertools.count():
-        yield int(np.random.default_rng([seed, level]).integers(2**31))
-
-
-def _rows_needed(planned: list[Any], profile: Profile) -> list[int]:
-    needs = []
-    for template in planned:
-        layer = planning.settled(template, profile)
-        seen = profile_seen_by(layer, profile)
-        needs.append(layer.rows_needed(seen))
-        profile = layer.output_profile(seen)
-    return needs
