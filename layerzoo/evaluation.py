@@ -1,5 +1,6 @@
 """Measuring a model on data."""
 
+import itertools
 import math
 import warnings
 from typing import Any
@@ -13,6 +14,7 @@ from sklearn import cluster, exceptions, linear_model, metrics, neighbors
 from layerzoo.data import Dataset
 from layerzoo.errors import LayerzooError
 from layerzoo.finetuning.targets import comparable, infer_task, known_labels
+from layerzoo.layer_training import codes_by_depth
 from layerzoo.models.finetuned import FineTuned
 from layerzoo.models.model import Model
 from layerzoo.models.stack import Stack
@@ -137,8 +139,8 @@ def _probe(
                 "Probing needs at least 8 labelled rows, and labels that differ. Give more."
             )
     depths = []
-    for depth in range(stack.depth + 1):
-        codes = stack.transform(sample, depth) if depth else stack.input_of(0, sample)
+    all_codes = itertools.chain([stack.input_of(0, sample)], codes_by_depth(stack.stages, sample))
+    for depth, codes in enumerate(all_codes):
         entry = {
             "depth": depth,
             "layer": stack.stages[depth - 1].record.layer if depth else "input",

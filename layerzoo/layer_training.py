@@ -1,6 +1,6 @@
 """Training one stage on the rows below it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import keras
@@ -8,9 +8,10 @@ import numpy as np
 from keras import ops
 
 from layerzoo.backends import backend
-from layerzoo.data import Rows, SparseRows
+from layerzoo.data import Dataset, Rows, SparseRows
 from layerzoo.data.rows import BATCH_BYTES
 from layerzoo.data.spool import cache_codes
+from layerzoo.data.summary import summarise
 from layerzoo.engine import Checkpoint, Descent, Examples, Rowwise, Trainer, variables_used
 from layerzoo.engine.checkpoint import Curves
 from layerzoo.engine.trainer import Step
@@ -80,6 +81,14 @@ def encode(stage: Stage, rows: Rows, title: str) -> Rows:
     """The codes of all rows, in memory or on disk."""
     batches = Rowwise(stage.call, stage.variables, stage.working_bytes()).batches(rows, title)
     return cache_codes(batches, stage.encoder.output_profile(stage.encoder.input_profile).columns)
+
+
+def codes_by_depth(stages: Iterable[Stage], dataset: Dataset) -> Iterator[Any]:
+    """The codes after each stage, as matrices. Each is computed from the one before."""
+    summarise(rows := dataset.rows, dataset.name, dataset.names)  # For its check of every value.
+    for stage in stages:
+        rows = encode(stage, rows, "encoding")
+        yield rows.block(slice(None))
 
 
 def width_of(stage: Stage, rows: Rows) -> int:

@@ -14,6 +14,7 @@ from sklearn.decomposition import PCA
 
 from layerzoo.errors import LayerzooError
 from layerzoo.files import PathLike, replacing
+from layerzoo.layer_training import codes_by_depth
 from layerzoo.models.finetuned import encoder_of
 from layerzoo.models.model import Model
 from layerzoo.models.stack import Stack
@@ -59,24 +60,26 @@ def plot(
             : check_value("rows", rows, Count)
         ]
         sample = dataset.subset(chosen)
-        depths = range(1, stack.depth + 1) if kind == "layers" else [stack.depth]
-        figure = draw_maps(
-            {_title(stack, d): stack.transform(sample, d) for d in depths}, sample.labels
+        maps = (
+            enumerate(codes_by_depth(stack.stages, sample), 1)
+            if kind == "layers"
+            else [(stack.depth, stack.transform(sample))]
         )
+        figure = draw_maps({_title(stack, d): _flatten(codes) for d, codes in maps}, sample.labels)
     if out is not None:
         with replacing(out) as draft:
             figure.savefig(draft, dpi=120)
     return figure
 
 
-def draw_maps(codes: dict[str, Any], labels: np.ndarray | None) -> Figure:
-    """A panel for each title, with one legend for all."""
-    across = min(len(codes), 3 if len(codes) in (5, 6, 9) else 4)
-    down, side = math.ceil(len(codes) / across), 7 if len(codes) == 1 else 3.4
+def draw_maps(maps: dict[str, np.ndarray], labels: np.ndarray | None) -> Figure:
+    """A panel of 2-D points for each title, with one legend for all."""
+    across = min(len(maps), 3 if len(maps) in (5, 6, 9) else 4)
+    down, side = math.ceil(len(maps) / across), 7 if len(maps) == 1 else 3.4
     figure = Figure(figsize=(side * across + 1, side * down), layout="constrained")
     colours, scale = _colours(labels, figure)
-    for position, (title, values) in enumerate(codes.items(), 1):
-        axes, points = figure.add_subplot(down, across, position), _flatten(values)
+    for position, (title, points) in enumerate(maps.items(), 1):
+        axes = figure.add_subplot(down, across, position)
         size = float(np.clip(600 * side**2 / len(points), 2, 30))
         axes.scatter(
             points[:, 0], points[:, 1], size, colours, linewidths=0, alpha=0.8, rasterized=True
