@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from keras import ops
 from sklearn import datasets
 from sklearn.linear_model import RidgeCV
 from sklearn.metrics import r2_score
@@ -7,6 +8,8 @@ from sklearn.model_selection import train_test_split
 from sklearn.neighbors import KNeighborsClassifier
 
 import layerzoo as lz
+from layerzoo.finetuning.descent import Stopping
+from layerzoo.finetuning.noise import worsen
 from tests.helpers import P_LABELS, P, dense, probe
 
 both_backends = pytest.mark.both_backends
@@ -111,6 +114,48 @@ def test_freezing_plain_sgd_and_the_random_control(small_stack, digits):
     assert abs(likeness[1]) < 0.3
 
 
+def test_weight_decay_shrinks_matrices_by_its_product_with_the_rate(patterns):
+    options = {"epochs": 1, "batch_size": 64, "optimizer": "sgd", "learning_rate": 0.1}
+    plain, decayed = (
+        lz.finetune(patterns, P, P_LABELS, validation=0, weight_decay=decay, **options).body[0]
+        for decay in (0, 0.5)
+    )
+    np.testing.assert_allclose(
+        plain.kernel - decayed.kernel, 0.05 * np.asarray(patterns[0].kernel), atol=1e-5
+    )
+    np.testing.assert_array_equal(np.asarray(plain.bias), np.asarray(decayed.bias))
+
+
+@both_backends
+def test_adversarial_noise_moves_rows_up_the_gradient(rng):
+    x, slopes = rng.normal(size=(2, 6, 4)).astype("float32")
+    slopes[0] *= 1e-25
+    moved = worsen(ops.convert_to_tensor(x), lambda rows: ops.sum(rows * slopes), 0.3)
+    directions = slopes / np.linalg.norm(slopes.astype("float64"), axis=1, keepdims=True)
+    spread = np.sqrt(np.square(x - x.mean(axis=0)).sum(axis=1).mean())
+    np.testing.assert_allclose(moved, x + 0.3 * spread * directions, atol=1e-4)
+
+
+@both_backends
+def test_adversarial_training_makes_a_classifier_harder_to_disturb(small_stack, digits, rng):
+    x, y = digits[0][:600], digits[1][:600]
+    disturbed = x + rng.normal(0, 4, x.shape)
+    options = {"epochs": 15, "learning_rate": 0.01, "validation": 0, "masking": 0, "dropout": 0}
+    plain, hardened = (
+        lz.finetune(small_stack, x, y, adversarial=share, **options).classify(disturbed) == y
+        for share in (0, 0.2)
+    )
+    assert hardened.mean() > plain.mean() + 0.02
+
+
+def test_on_few_rows_a_later_epoch_is_kept_unless_it_is_clearly_worse(rng):
+    best, luck = rng.random(100), np.resize([0.2, -0.2], 100)
+    epochs = [best + 0.5, best, best + luck + 0.01, best + luck + 0.03]
+    for margin, expected in ((0, [True, True, False, False]), (1, [True, True, True, False])):
+        stopping = Stopping(iter(epochs).__next__, margin)
+        assert [stopping.prefers_now() for _ in epochs] == expected
+
+
 def test_early_stopping_keeps_the_best_epoch(small_stack, digits, rng):
     x, noise = digits[0][:400], rng.normal(size=400)
     model = lz.finetune(
@@ -162,6 +207,11 @@ def test_a_dense_layer_above_a_frozen_one_is_tuned():
 def test_bad_input_is_refused(patterns, y, options, message):
     with pytest.raises(lz.LayerzooError, match=message):
         lz.finetune(patterns, P, y, **options)
+
+
+def test_adversarial_noise_is_refused_on_sparse_codes(deep_map):
+    with pytest.raises(lz.LayerzooError, match="Leave adversarial out"):
+        lz.finetune(deep_map, "digits", adversarial=0.1)
 
 
 def test_a_stack_that_cannot_decode_cannot_reconstruct(deep_map):

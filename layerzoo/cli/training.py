@@ -71,6 +71,13 @@ def finetune(
     masking: Annotated[
         float | None, typer.Option(help="The rate at which inputs are dropped.")
     ] = None,
+    adversarial: Annotated[
+        float, typer.Option(help="How far rows are moved to raise their loss. Try 0.15.")
+    ] = 0.0,
+    weight_decay: float | None = None,
+    patience: Annotated[
+        int | None, typer.Option(help="Stop after this many epochs without a better score.")
+    ] = None,
     random_start: Annotated[
         bool, typer.Option("--random-start", help="Discard the pretrained weights, as a control.")
     ] = False,
@@ -97,6 +104,9 @@ def finetune(
         optimizer=optimizer,  # type: ignore[arg-type]
         dropout=dropout,
         masking=masking,
+        adversarial=adversarial,
+        weight_decay=weight_decay,
+        patience=patience,
         random_start=random_start,
         seed=seed,
     )

@@ -50,7 +50,7 @@ class Descent:
         others: The other variables that the loss uses. It may assign to them.
         rates: The learning rate of each weight.
         schedule: The factor on the rates, as a function of progress from 0 to 1.
-        decay: Shrinks matrices by this times the rate in each step.
+        decay: The share by which matrices shrink in each step, before the schedule's factor.
     """
 
     def __init__(
@@ -86,11 +86,8 @@ class Descent:
         for weight, gradient, moments, rate in zip(
             self._weights, gradients, self._moments, self._rates, strict=True
         ):
-            kept = (
-                weight * (1 - rate * factor * self._decay)
-                if self._decay and weight.ndim > 1
-                else weight
-            )
+            shrinks = self._decay and weight.ndim > 1
+            kept = weight * (1 - factor * self._decay) if shrinks else weight
             weight.assign(kept - self._move(gradient, moments, rate * factor))
         return {"loss": loss}
 

@@ -1,38 +1,47 @@
 """Supervised descent on the engine, with early stopping."""
 
+import itertools
 import math
 import time
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any
+from typing import Any
 
 import keras
-import msgspec
 import numpy as np
 from keras import ops
 
-from layerzoo.chance import uniform
 from layerzoo.engine import Descent, Examples, Trainer
-from layerzoo.engine.gradients import Optimizer
-from layerzoo.options import Count, Natural, NonNegative, Positive, Rate
+from layerzoo.finetuning.settings import Settings
 from layerzoo.protocol import Tensor
 from layerzoo.records import Run
-from layerzoo.sparse import SparseCodes
 
 _WARM_UP = 0.03
 # The size of weights for which Adam's usual rate of 0.001 is meant.
 USUAL_SIZE = 0.05
 
 
-class Settings(msgspec.Struct, frozen=True, kw_only=True):
-    epochs: Natural
-    batch_size: Count
-    learning_rate: Positive
-    optimizer: Optimizer = "adam"
-    dropout: Rate = 0.0
-    masking: Rate = 0.0
-    weight_decay: NonNegative = 0.0
-    patience: Count | None = None
-    seed: Annotated[int, msgspec.Meta(ge=0)] = 0
+class Stopping:
+    """Chooses the epoch to keep.
+
+    Args:
+        errors: Gives the error of each validation row, with the weights as they are.
+        margin: A later epoch is preferred unless it is worse than the best by this many standard
+            errors. On few rows the best is mostly luck, and the rate has yet to fall there.
+    """
+
+    def __init__(self, errors: Callable[[], np.ndarray], margin: float = 0.0) -> None:
+        self._errors, self._margin = errors, margin
+        self._best: np.ndarray | None = None
+        self.scores: list[float] = []
+
+    def prefers_now(self) -> bool:
+        errors = self._errors().astype("float64")
+        self.scores.append(float(f"{errors.mean():.5g}"))
+        if self._best is None or errors.mean() < self._best.mean():
+            self._best = errors
+            return True
+        excess = errors - self._best
+        return excess.mean() < self._margin * excess.std() / math.sqrt(len(excess))
 
 
 def descend(
@@ -42,10 +51,10 @@ def descend(
     examples: Examples,
     settings: Settings,
     title: str,
-    score: Callable[[], float] | None = None,
+    stopping: Stopping | None = None,
     stop_after: int | None = None,
 ) -> tuple[Run, int]:
-    """Lower `loss`, and keep the weights of the epoch with the lowest `score`, which may be 0.
+    """Lower `loss`. Returns the run, and the epoch whose weights were kept, which may be 0.
 
     Args:
         sizes: Each weight to train, with the size that Adam's steps on it are in proportion to.
@@ -77,36 +86,23 @@ def descend(
         seed=settings.seed,
     )
     patience = settings.patience or max(10, settings.epochs // 2)
-    scores = [score()] if score else []
-    best, kept = 0 if score else last, [ops.copy(weight) for weight in weights]
-    for epoch in trainer.epochs():
-        if score:
-            trainer.sync()
-            scores.append(score())
-            if scores[-1] < scores[best]:
-                best, kept = epoch, [ops.copy(weight) for weight in weights]
-        if epoch == last or (score and epoch - best >= patience):
+    kept_epoch, kept = 0, []
+    for epoch in itertools.chain([0], itertools.islice(trainer.epochs(), last)):
+        trainer.sync()
+        if stopping.prefers_now() if stopping else epoch == last:
+            kept_epoch, kept = epoch, [ops.copy(weight) for weight in weights]
+        elif stopping and epoch - kept_epoch >= patience:
             break
-    trainer.sync()
-    for weight, value in zip(weights, kept if score else (), strict=False):
+    for weight, value in zip(weights, kept, strict=True):
         weight.assign(value)
-    curves = trainer.curves | (
-        {"validation": [float(f"{s:.5g}") for s in scores[1:]]} if score else {}
-    )
-    return Run(title, round(time.perf_counter() - start, 2), curves), best
+    curves = trainer.curves | ({"validation": stopping.scores[1:]} if stopping else {})
+    return Run(title, round(time.perf_counter() - start, 2), curves), kept_epoch
 
 
 def natural_size(weight: keras.Variable) -> float:
     """A matrix's root mean square. A vector is taken for a bias, whose size is that of a unit."""
     size = math.sqrt(np.mean(np.square(ops.convert_to_numpy(weight))))
     return size if weight.ndim > 1 and size > 0 else USUAL_SIZE
-
-
-def drop(x: Any, rate: float, rng: Any) -> Any:
-    """Zero a share of the values, and scale the rest to keep the mean."""
-    if isinstance(x, SparseCodes):
-        return SparseCodes(x.indices, drop(x.values, rate, rng))
-    return ops.where(uniform(x.shape, rng) < rate, 0.0, x / (1 - rate)) if rate else x
 
 
 def _rise_then_cosine(progress: Tensor) -> Tensor:

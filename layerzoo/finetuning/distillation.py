@@ -14,7 +14,9 @@ from layerzoo.data.summary import summarise
 from layerzoo.dense import Dense
 from layerzoo.engine import Examples
 from layerzoo.errors import LayerzooError
-from layerzoo.finetuning.descent import Settings, descend, drop, natural_size
+from layerzoo.finetuning.descent import descend, natural_size
+from layerzoo.finetuning.noise import drop
+from layerzoo.finetuning.settings import Settings, has_redundant_input
 from layerzoo.models.finetuned import encoder_of
 from layerzoo.models.model import Model
 from layerzoo.models.stack import Stack
@@ -61,7 +63,7 @@ def distill(
 
     stages = _student(teacher, widths, seed)
     rng = keras.random.SeedGenerator(seed % 2**31)
-    masking = 0.2 if stages[0].record.input.bounded and rows.columns >= 32 else 0.0
+    masking = 0.2 if has_redundant_input(teacher) else 0.0
 
     def loss(batch: Any) -> Tensor:
         h = drop(batch[0], masking, rng)

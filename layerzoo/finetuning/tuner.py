@@ -11,7 +11,9 @@ from layerzoo.data import Rows
 from layerzoo.data.spool import cache_codes
 from layerzoo.engine import Examples, Rowwise, variables_used
 from layerzoo.finetuning import head
-from layerzoo.finetuning.descent import USUAL_SIZE, Settings, descend, drop, natural_size
+from layerzoo.finetuning.descent import USUAL_SIZE, Stopping, descend, natural_size
+from layerzoo.finetuning.noise import drop, worsen
+from layerzoo.finetuning.settings import Settings
 from layerzoo.models.finetuned import FineTuned
 from layerzoo.ops import project
 from layerzoo.protocol import Tensor
@@ -21,7 +23,7 @@ Labelled = tuple[Rows, np.ndarray | None]
 
 # Dropping one of a few units would drop what no other unit knows.
 _FEWEST_TO_DROP = 64
-_SMOOTHING = 0.05
+_SMOOTHING = 0.01
 
 
 class Tuner:
@@ -33,7 +35,7 @@ class Tuner:
         self.rng = keras.random.SeedGenerator(settings.seed % 2**31)
         size = (model.variables, model.working_bytes())
         self._features = Rowwise(lambda x: self._encode(self._prepare(x)), *size)
-        self._outputs = Rowwise(lambda x: self._error_or_outputs(self._prepare(x)), *size)
+        self._outputs = Rowwise(self._outputs_to_score, *size)
 
     def frozen_codes(self, rows: Rows) -> Rows:
         """What the frozen stages make of raw rows. It is computed once, and trained on."""
@@ -57,7 +59,11 @@ class Tuner:
             weight.assign(rng.uniform(-limit, limit, weight.shape))
 
     def fit(
-        self, train: Labelled, validation: Labelled | None, stop_after: int | None = None
+        self,
+        train: Labelled,
+        validation: Labelled | None,
+        margin: float = 0.0,
+        stop_after: int | None = None,
     ) -> tuple[Run, int]:
         """The head alone, and then all together. Returns the run, and the epoch that was kept."""
         (rows, targets), model = train, self.model
@@ -66,9 +72,9 @@ class Tuner:
             sizes += [(model.kernel, self._solve_head(rows, targets)), (model.bias, USUAL_SIZE)]
         examples = Examples(rows, None if targets is None else Rows(targets), self._prepare)
         others = [self.rng.state, *(v for stage in self._used_stages for v in stage.variables)]
-        score = (lambda: self._score(*validation)) if validation else None
+        stopping = Stopping(lambda: self._scores(*validation), margin) if validation else None
         return descend(
-            self._loss, sizes, others, examples, self.settings, "fine-tuning", score, stop_after
+            self._loss, sizes, others, examples, self.settings, "fine-tuning", stopping, stop_after
         )
 
     @property
@@ -82,9 +88,7 @@ class Tuner:
         weights += [
             w for stage in self.stages if stage.decoder for w in stage.decoder.learned_weights
         ]
-        read, _ = variables_used(
-            lambda x: self._error_or_outputs(self._prepare(x)), rows.read(slice(0, 2))
-        )
+        read, _ = variables_used(self._outputs_to_score, rows.read(slice(0, 2)))
         return [weight for weight in weights if id(weight) in read]
 
     def _solve_head(self, rows: Rows, targets: np.ndarray) -> float:
@@ -105,45 +109,58 @@ class Tuner:
     def _prepare(self, x: Any) -> Any:
         return self._used_stages[0].prepare(x) if self._used_stages else x
 
-    def _encode(self, x: Any, noisy: bool = False) -> Any:
-        stages, settings = self._used_stages, self.settings
-        if noisy:
-            x = drop(x, settings.masking if stages else settings.dropout, self.rng)
+    def _encode(self, x: Any, dropout: float = 0.0) -> Any:
+        stages = self._used_stages
         for stage in stages:
             x = stage.encoder.call(x) if stage is stages[0] else stage.call(x)
-            if noisy and x.shape[1] >= _FEWEST_TO_DROP:
-                x = drop(x, settings.dropout, self.rng)
+            if dropout and x.shape[1] >= _FEWEST_TO_DROP:
+                x = drop(x, dropout, self.rng)
         return x
 
-    def _error_or_outputs(self, x: Any, noisy: bool = False) -> Tensor:
-        """The head's outputs, or for an autoencoder each row's squared error in scaled units."""
-        h = self._encode(x, noisy)
+    def _predict(self, x: Any, dropout: float = 0.0) -> Tensor:
+        """Logits, scaled targets, or the prepared rows rebuilt."""
+        h = self._encode(x, dropout)
         if self.model.task != "reconstruct":
             return project(h, self.model.kernel) + self.model.bias
         bottom, *upper = self._used_stages
         for stage in reversed(upper):
             h = stage.decode(h)
-        return ops.sum(ops.square((bottom.decoder or bottom.encoder).decode(h) - x), axis=1)
+        return (bottom.decoder or bottom.encoder).decode(h)
 
-    def _loss(self, batch: Any) -> Tensor:
-        if self.model.task == "reconstruct":
-            return ops.mean(self._error_or_outputs(batch, noisy=True))
-        outputs, targets = self._error_or_outputs(batch[0], noisy=True), batch[1]
-        if self.model.task == "regress":
-            return ops.mean(ops.square(outputs - targets))
+    def _errors(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """One for each row."""
+        if self.model.task != "classify":
+            combine = ops.mean if self.model.task == "regress" else ops.sum
+            return combine(ops.square(outputs - targets), axis=1)
         classes = outputs.shape[1]
         right = ops.cast(targets == ops.arange(classes, dtype="float32"), "float32")
         wanted = right * (1 - _SMOOTHING) + _SMOOTHING / classes
-        return -ops.mean(ops.sum(wanted * ops.log_softmax(outputs), axis=1))
+        return -ops.sum(wanted * ops.log_softmax(outputs), axis=1)
 
-    def _score(self, rows: Rows, targets: np.ndarray | None) -> float:
+    def _loss(self, batch: Any) -> Tensor:
+        x, targets = (batch, batch) if self.model.task == "reconstruct" else batch
+        settings = self.settings
+
+        def loss(rows: Any, dropout: float = 0.0) -> Tensor:
+            return ops.mean(self._errors(self._predict(rows, dropout), targets))
+
+        # With no stage to train, the input is the codes of hidden units.
+        x = drop(x, settings.masking if self._used_stages else settings.dropout, self.rng)
+        return loss(worsen(x, loss, settings.adversarial), settings.dropout)
+
+    def _outputs_to_score(self, rows: Any) -> Tensor:
+        """An autoencoder gives only each row's error: its outputs are as large as the data."""
+        outputs = self._predict(x := self._prepare(rows))
+        return self._errors(outputs, x) if self.model.task == "reconstruct" else outputs
+
+    def _scores(self, rows: Rows, targets: np.ndarray | None) -> np.ndarray:
         outputs = np.concatenate(list(self._outputs.batches(rows, "validation")))
         if targets is None:
-            return float(outputs.mean())
+            return outputs
         if self.model.task == "regress":
-            return float(np.square(outputs - targets).mean())
+            return np.square(outputs - targets).mean(axis=1)
         # The Brier score follows the error rate more closely than the log loss, and is as smooth.
         errors = np.exp(outputs - outputs.max(axis=1, keepdims=True))
         errors /= errors.sum(axis=1, keepdims=True)
         errors[np.arange(len(errors)), targets[:, 0].astype(int)] -= 1
-        return float(np.square(errors).sum(axis=1).mean())
+        return np.square(errors).sum(axis=1)
