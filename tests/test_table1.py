@@ -69,4 +69,4 @@ def test_generated_shapes_have_the_labels_that_they_claim(rng):
 def test_the_fast_svm_votes_as_scikit_learn_does(digits, classes):
     x, y = digits[0], digits[1] % classes
     expected = 1 - SVC(C=10).fit(x[:300], y[:300]).score(x[300:], y[300:])
-    assert table1.svm_error((x[:300], y[:300]), (x[300:], y[300:])) == pytest.approx(expected)
+    assert table1.svm_error((x[:300], y[:300]), None, (x[300:], y[300:])) == pytest.approx(expected)

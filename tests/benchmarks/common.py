@@ -1,6 +1,7 @@
 """Data, clocks and printing for the benchmarks."""
 
 import functools
+import json
 import os
 import sys
 import threading
@@ -8,10 +9,12 @@ import time
 from pathlib import Path
 
 import numpy as np
+import platformdirs
 import psutil
 from sklearn.neighbors import KNeighborsClassifier
 
 import layerzoo as lz
+from layerzoo.files import replacing
 
 PICTURES = Path(__file__).parents[2] / "docs" / "pictures"
 
@@ -82,13 +85,26 @@ def five_nearest(train, train_labels, test, test_labels):
     return KNeighborsClassifier(5).fit(train, train_labels).score(test, test_labels)
 
 
+def remembered(key, compute, anew=False):
+    """A slow result, kept in the cache folder so that a long command can go on where it stopped."""
+    file = platformdirs.user_cache_path("layerzoo", ensure_exists=True) / "benchmarks.json"
+    results = json.loads(file.read_text()) if file.exists() else {}
+    key = repr((key, lz.__version__))
+    if anew or key not in results:
+        results[key] = compute()
+        with replacing(file) as draft:
+            draft.write_text(json.dumps(results))
+    return results[key]
+
+
 def row(*cells):
-    print(
-        "| "
-        + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells)
-        + " |",
-        flush=True,
-    )
+    print("|", " | ".join(map(_text, cells)), "|", flush=True)
+
+
+def _text(cell):
+    if not isinstance(cell, float):
+        return str(cell)
+    return f"{cell:,.0f}" if cell >= 1000 else f"{cell:.3g}"
 
 
 def header(*names):

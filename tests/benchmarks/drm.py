@@ -16,6 +16,7 @@ from tests.benchmarks.common import (
     five_nearest,
     header,
     images,
+    remembered,
     row,
     unit,
 )
@@ -42,7 +43,7 @@ def mapped(recipe, data, seed=0):
     nearest = five_nearest(points[: len(x)], y, points[len(x) :], test_labels)
     clustering = clustering_accuracy(codes[:, :10], np.concatenate([y, test_labels]))
     row(f"{recipe}, seed {seed}", nearest, clustering, run.seconds, run.gigabytes)
-    return stack, points[len(x) :]
+    return stack, {"seconds": run.seconds, "nearest": nearest, "points": points[len(x) :].tolist()}
 
 
 @functools.cache
@@ -69,7 +70,8 @@ def umap_row(data):
 
 def default():
     header(*COLUMNS)
-    (stack, points), _, _ = (mapped("ddrm", images(), seed) for seed in range(3))
+    (stack, result), _, _ = (mapped("ddrm", images(), seed) for seed in range(3))
+    points = np.array(result["points"])
     test, labels = images()[2:]
     draw_maps({"MNIST's 10,000 test rows, mapped by ddrm": points}, labels).savefig(
         PICTURES / "ddrm.png", dpi=90
@@ -84,16 +86,11 @@ def on_fashion():
 
 def paper(recipe):
     header(*COLUMNS)
-    stack, _ = mapped(recipe, images())
-    print("\nSeconds for each layer:", *(run.seconds for run in stack.provenance.runs))
-    lz.plot(
-        stack,
-        images()[2],
-        PICTURES / f"{recipe}-layers.png",
-        y=images()[3],
-        kind="layers",
-        rows=2000,
-    )
+    stack, result = mapped(recipe, images())
+    remembered(("map", recipe), lambda: result, anew=True)
+    print("\nSeconds for each layer:", *(run.seconds for run in stack.provenance.runs), flush=True)
+    test, labels = images()[2:]
+    lz.plot(stack, test, PICTURES / f"{recipe}-layers.png", y=labels, kind="layers", rows=2000)
 
 
 def large():
@@ -106,9 +103,8 @@ def growth():
     header("Rows", "Seconds", "Seconds for 1,000 rows", "Peak GB")
     for count in (6000, 60_000, 600_000):
         rows = np.resize(x, (count, x.shape[1]))
-        rows[:, rng.integers(784, size=8)] = rng.integers(
-            256, size=(count, 8)
-        )  # No two rows alike.
+        # So that no two rows are alike.
+        rows[:, rng.integers(784, size=8)] = rng.integers(256, size=(count, 8))
         with Measured() as run:
             lz.pretrain_transform("ddrm", rows)
         row(count, run.seconds, 1000 * run.seconds / count, run.gigabytes)

@@ -5,46 +5,40 @@ import os
 import numpy as np
 
 import layerzoo as lz
-from tests.benchmarks.common import header, images, row
+from tests.benchmarks.common import Measured, header, images, row, unit
 
 SEEDS = range(int(os.environ.get("LAYERZOO_BENCHMARK_SEEDS", 3)))
-COLUMNS = ("Task", "Test error", "By seed", "Random start")
+CONTROLS = int(os.environ.get("LAYERZOO_BENCHMARK_CONTROLS", 3))
 
-RFN = {"epochs": 40, "dropout": 0.3, "masking": 0.25}
-BEST = (["dae:units=1024,epochs=8", "dae:units=1024,epochs=5"], {"epochs": 60})
+BEST = ["rbm:units=768,hidden=rectified,epochs=8", "rbm:units=512,epochs=8"]
 
 
-def compare(name, layers, unlabelled, labelled, test, control=True, **options):
-    """`labelled(seed)` gives the rows to fine-tune on, and their labels."""
-    errors, controls = [], []
-    for seed in SEEDS:
-        stack = lz.pretrain(layers, unlabelled, seed=seed)
-        model = lz.finetune(stack, *labelled(seed), seed=seed, **options)
-        errors.append(lz.evaluate(model, *test)["error"])
-        if control:
-            model = lz.finetune(stack, *labelled(seed), seed=seed, random_start=True, **options)
-            controls.append(lz.evaluate(model, *test)["error"])
+def compare(pretrained, labelled, test, controls=CONTROLS, **options):
+    """`pretrained(seed)` gives a stack, and `labelled(seed)` what to fine-tune it on."""
+    header("Seed", "Test error", "Seconds to fine-tune", "Random start")
     form = "{:.3f}" if options.get("task") == "reconstruct" else "{:.2%}"
-    by_seed, random = (
-        ", ".join(map(form.format, errors)),
-        form.format(np.mean(controls)) if control else "no gradient",
-    )
-    row(name, form.format(np.mean(errors)), by_seed, random)
+    errors, random_errors = [], []
+    for seed in SEEDS:
+        stack, train = pretrained(seed), labelled(seed)
+        with Measured() as run:
+            model = lz.finetune(stack, *train, seed=seed, **options)
+        errors.append(lz.evaluate(model, *test)["error"])
+        if seed < controls:
+            model = lz.finetune(stack, *train, seed=seed, random_start=True, **options)
+            random_errors.append(lz.evaluate(model, *test)["error"])
+        row(seed, form.format(errors[-1]), run.seconds, *map(form.format, random_errors[seed:]))
+    means = [form.format(np.mean(found)) if found else "" for found in (errors, random_errors)]
+    row("Mean", means[0], "", means[1])
 
 
-def rfn():
+def on(layers, x):
+    return lambda seed: lz.pretrain(layers, x, seed=seed)
+
+
+def full_split():
+    """50,000 rows to train on, 10,000 to validate, and 10,000 to test."""
     x, y, *test = images()
-    header(*COLUMNS)
-    validation = (x[50_000:], y[50_000:])
-    compare(
-        "RFN",
-        "rfn:units=1024",
-        x[:50_000],
-        lambda _: (x[:50_000], y[:50_000]),
-        test,
-        validation=validation,
-        **RFN,
-    )
+    return (x[:50_000], y[:50_000]), (x[50_000:], y[50_000:]), test
 
 
 def basic_split():
@@ -57,60 +51,44 @@ def basic_split():
     return (x[:10_000], y[:10_000]), (x[10_000:12_000], y[10_000:12_000]), others
 
 
-def basic():
-    train, validation, test = basic_split()
-    header(*COLUMNS)
-    compare(
-        "RFN on basic",
-        "rfn:units=1024",
-        train[0],
-        lambda _: train,
-        test,
-        validation=validation,
-        **RFN | {"epochs": 100},
-    )
+def rfn(layers, split, **options):
+    train, validation, test = split()
+    compare(on(layers, train[0]), lambda _: train, test, validation=validation, **options)
 
 
 def best():
     x, y, *test = images()
-    header(*COLUMNS)
-    compare("Best stack", BEST[0], x, lambda _: (x, y), test, validation=0, **BEST[1])
+    noise = {"masking": 0.1, "dropout": 0.1, "adversarial": 0.16}
+    compare(on(BEST, x), lambda _: (x, y), test, validation=0, **noise)
 
 
-def few(recipe, count):
+def few(recipe, *counts):
+    """One stack serves all seeds, which choose the labelled rows."""
     x, y, *test = images()
+    stack = lz.pretrain(recipe, x)
+    for count in counts:
 
-    def labelled(seed):
-        order = np.random.default_rng(seed).permutation(len(y))
-        chosen = np.concatenate([order[y[order] == digit][: count // 10] for digit in range(10)])
-        return x[chosen], y[chosen]
+        def labelled(seed, each=count // 10):
+            order = np.random.default_rng(seed).permutation(len(y))
+            chosen = np.concatenate([order[y[order] == digit][:each] for digit in range(10)])
+            return x[chosen], y[chosen]
 
-    header(*COLUMNS)
-    compare(f"{count:,} labels, {recipe}", recipe, x, labelled, test, control=recipe != "ddrm")
+        print(f"\n{count:,} labels\n")
+        compare(lambda _: stack, labelled, test, controls=CONTROLS if recipe == "dbn" else 0)
 
 
 def autoencoder():
     """The error is the sum over an image's pixels, in [0, 1]."""
     x, _, test, _ = images()
-    x, test = x / np.float32(255), test / np.float32(255)
-    header(*COLUMNS)
-    compare(
-        "784-1000-500-250-30",
-        "dbn:components=30,epochs=8",
-        x,
-        lambda _: (x,),
-        (test,),
-        task="reconstruct",
-        epochs=40,
-    )
+    stacks = on("dbn:components=30,epochs=5", x := unit(x))
+    compare(stacks, lambda _: (x,), (unit(test),), task="reconstruct", validation=0)
 
 
 PARTS = {
-    "rfn": rfn,
-    "basic": basic,
+    "rfn": lambda: rfn("rfn:units=1024", full_split, epochs=60, weight_decay=0.2),
+    "basic": lambda: rfn(["rfn:units=768", "rfn:units=512"], basic_split, epochs=80),
     "best": best,
-    "dbn-1000": lambda: few("dbn", 1000),
-    "ddrm-1000": lambda: few("ddrm", 1000),
-    "ddrm-100": lambda: few("ddrm", 100),
+    "few-dbn": lambda: few("dbn", 1000, 100),
+    "few-ddrm": lambda: few("ddrm", 1000, 100),
     "autoencoder": autoencoder,
 }

@@ -4,22 +4,21 @@ The grid is reduced: one architecture for each method, and the masking noise cho
 {0, 0.25} on the validation rows. Put the original .amat files in $LAYERZOO_TEST_AMAT to use them.
 """
 
-import json
+import functools
 import os
 from pathlib import Path
 
 import numpy as np
-import platformdirs
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC
 
 import layerzoo as lz
-from layerzoo.files import replacing
 from tests.benchmarks import variations
-from tests.benchmarks.common import header, images, row, unit
-from tests.benchmarks.finetune import basic_split
+from tests.benchmarks.common import header, remembered, row, unit
+from tests.benchmarks.finetune import basic_split, full_split
 
 NETWORKS = {
-    "RBM": "rbm:units=1024",
+    "RBM": "rbm:units=1024,epochs=10",
     "DBN": ["rbm:units=500,epochs=10"] * 3,
     "SAE": ["ae:units=500,epochs=5"] * 3,
     "SDAE": ["dae:units=500,epochs=5"] * 3,
@@ -27,7 +26,6 @@ NETWORKS = {
     "Random start": "rfn:units=1024,epochs=1",
 }
 MASKING = (0.0, 0.25)
-EPOCHS = 30
 
 ORIGINALS = {
     "bg-rand": "mnist_background_random",
@@ -88,10 +86,7 @@ def from_tfds(name, validation_share):
 
 def data_of(name):
     if name == "MNIST":
-        x, y, test, test_labels = images()
-        return name, split(
-            np.concatenate([x, test]), np.concatenate([y, test_labels]), 50_000, 10_000
-        )
+        return name, full_split()
     if name == "basic":
         return name, basic_split()
     if name in ORIGINALS:
@@ -99,10 +94,8 @@ def data_of(name):
     return name, from_tfds({"NORB": "smallnorb", "CIFAR-10": "cifar10"}[name], 0.2)
 
 
-def svm_error(train, test):
+def svm_error(train, _validation, test):
     """A Gaussian kernel at scikit-learn's default width, with C = 10."""
-    from sklearn.metrics.pairwise import rbf_kernel
-
     model = SVC(C=10, cache_size=4000).fit(x := train[0].astype("float32"), train[1])
     # libsvm predicts a row at a time. The same votes from matrix products take seconds.
     ends, wrong = np.cumsum([0, *model.n_support_]), 0
@@ -135,7 +128,7 @@ def network_error(method, train, validation, test):
     options = {
         "task": "classify",
         "validation": validation,
-        "epochs": EPOCHS,
+        "epochs": 20 if len(train[0]) > 20_000 else 40,
         "random_start": method == "Random start",
     }
     models = [lz.finetune(stack, *train, masking=masking, **options) for masking in MASKING]
@@ -150,20 +143,14 @@ def fill(name):
         title, parts = data_of(name)
     except lz.LayerzooError as error:
         return row(name, f"not run: {error}")
-    saved = platformdirs.user_cache_path("layerzoo", ensure_exists=True) / "table1.json"
-    results, cells = json.loads(saved.read_text()) if saved.exists() else {}, []
+    cells = []
     for method in ("SVM", *NETWORKS):
-        key = repr((title, method, NETWORKS.get(method), MASKING, EPOCHS, lz.__version__))
-        if key not in results:
-            results[key] = (
-                svm_error(parts[0], parts[2]) if method == "SVM" else network_error(method, *parts)
-            )
-            with replacing(saved) as draft:
-                draft.write_text(json.dumps(results, indent=1))
-        error = results[key]
-        cells.append(
-            f"{100 * error:.2f} ± {196 * np.sqrt(error * (1 - error) / len(parts[2][1])):.2f}"
+        compute = svm_error if method == "SVM" else functools.partial(network_error, method)
+        error = remembered(
+            (title, method, NETWORKS.get(method)), functools.partial(compute, *parts)
         )
+        margin = 1.96 * np.sqrt(error * (1 - error) / len(parts[2][1]))
+        cells.append(f"{100 * error:.2f} ± {100 * margin:.2f}")
     return row(title, *cells)
 
 
