@@ -115,11 +115,8 @@ def _mean_with_interval(errors: np.ndarray) -> dict[str, Any]:
 def _squared_errors(rebuilt: Any, dataset: Dataset) -> np.ndarray:
     errors, done = [], 0
     for batch in rebuilt:
-        errors.append(
-            np.square(
-                batch - dataset.rows.dense(slice(done, done + len(batch))), dtype="float64"
-            ).sum(axis=1)
-        )
+        rows = dataset.rows.dense(slice(done, done + len(batch)))
+        errors.append(np.square(batch - rows, dtype="float64").sum(axis=1))
         done += len(batch)
     return np.concatenate(errors)
 

@@ -104,9 +104,7 @@ def _export_in_child(model: Model, folder: Path) -> None:
         check=False,
     )
     if child.returncode:
-        cause = (child.stderr.decode(errors="replace").strip().splitlines() or ["it was killed"])[
-            -1
-        ]
+        cause = child.stderr.decode(errors="replace").strip().rpartition("\n")[2] or "it was killed"
         raise LayerzooError(
             f"The export, which runs on TensorFlow, failed: {cause}. "
             "Check that tensorflow is installed, and that every layer works on it."

@@ -11,7 +11,6 @@ from layerzoo.backends import backend
 from layerzoo.data import Dataset, Rows, SparseRows
 from layerzoo.data.rows import BATCH_BYTES
 from layerzoo.data.spool import cache_codes
-from layerzoo.data.summary import summarise
 from layerzoo.engine import Checkpoint, Descent, Examples, Rowwise, Trainer, variables_used
 from layerzoo.engine.checkpoint import Curves
 from layerzoo.engine.trainer import Step
@@ -85,7 +84,8 @@ def encode(stage: Stage, rows: Rows, title: str) -> Rows:
 
 def codes_by_depth(stages: Iterable[Stage], dataset: Dataset) -> Iterator[Any]:
     """The codes after each stage, as matrices. Each is computed from the one before."""
-    summarise(rows := dataset.rows, dataset.name, dataset.names)  # For its check of every value.
+    dataset.check_finite()
+    rows = dataset.rows
     for stage in stages:
         rows = encode(stage, rows, "encoding")
         yield rows.block(slice(None))

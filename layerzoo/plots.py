@@ -56,10 +56,8 @@ def plot(
         raise LayerzooError(f"The plot {kind!r} needs data to map. Give some.")
     else:
         dataset = stack.read(data, label, id, y)
-        chosen = np.random.default_rng(0).permutation(len(dataset.rows))[
-            : check_value("rows", rows, Count)
-        ]
-        sample = dataset.subset(chosen)
+        order = np.random.default_rng(0).permutation(len(dataset.rows))
+        sample = dataset.subset(order[: check_value("rows", rows, Count)])
         maps = (
             enumerate(codes_by_depth(stack.stages, sample), 1)
             if kind == "layers"

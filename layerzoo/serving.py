@@ -183,9 +183,8 @@ class Server:
             for model in self.models:
                 with direct.open(f"{self.url}/v1/models/{model.name}", timeout=2) as reply:
                     states = json.load(reply)["model_version_status"]
-                if {
-                    int(s["version"]) for s in states if s["state"] == "AVAILABLE"
-                } < model.columns.keys():
+                ready = {int(s["version"]) for s in states if s["state"] == "AVAILABLE"}
+                if ready < model.columns.keys():
                     return False
         except OSError:
             return False
@@ -201,9 +200,8 @@ def select(refs: Sequence[str]) -> list[Served]:
         model = served.setdefault(found.name, Served(found.name, store.root / found.name, {}, {}))
         for version in {found.version, *(aliases.values() if split_ref(ref)[1] == LATEST else ())}:
             each = found._replace(version=version)
-            model.columns[version] = check_folder(
-                store.folder(each), each
-            ).architecture.inputs.columns
+            manifest = check_folder(store.folder(each), each)
+            model.columns[version] = manifest.architecture.inputs.columns
         model.labels = {
             alias: version for alias, version in aliases.items() if version in model.columns
         }

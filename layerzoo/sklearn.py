@@ -95,13 +95,14 @@ class _StackPredictor(_StackEstimator):
         learning_rate: float | None = None,
         dropout: float | None = None,
         masking: float | None = None,
+        adversarial: float = 0.0,
         freeze: int = 0,
         validation: float | None = None,
         random_state: Any = 0,
     ) -> None:
         self.layers, self.epochs, self.learning_rate = layers, epochs, learning_rate
         self.dropout, self.masking, self.freeze = dropout, masking, freeze
-        self.validation, self.random_state = validation, random_state
+        self.adversarial, self.validation, self.random_state = adversarial, validation, random_state
 
     def _fit(self, X: Any, y: np.ndarray, task: Task) -> Self:
         options, seed = self.get_params(deep=False), self._seed()

@@ -34,6 +34,10 @@ class Dataset:
     ids: np.ndarray | None = None
     id_name: str | None = None
 
+    def check_finite(self) -> None:
+        for part in self.rows.slices():
+            check_finite(self.rows.block(part), part.start, self.name, self.names)
+
     def subset(self, index: np.ndarray) -> "Dataset":
         labels, ids = (
             None if column is None else column[index] for column in (self.labels, self.ids)

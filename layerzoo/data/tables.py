@@ -146,9 +146,8 @@ def _text_chunks(path: Path, layout: Layout, width: int) -> Iterator[_Chunk]:
             )
             line = layout.line + 1
             for batch in reader:
-                lines = np.setdiff1d(np.arange(line, line + len(batch) + len(blanks)), blanks)[
-                    : len(batch)
-                ]
+                reach = np.arange(line, line + len(batch) + len(blanks))
+                lines = np.setdiff1d(reach, blanks)[: len(batch)]
                 line = lines[-1] + 1 if len(lines) else line
                 if not all(_blank(column).all() for column in batch.columns[width:]):
                     raise LayerzooError(

@@ -84,9 +84,8 @@ class Feed:
         span = math.ceil(self.steps / math.ceil(self.steps / most))
         size = span * self.batch_size
         run = 1 if self._fits else max(1, min(_RUN_BYTES // self._row_bytes, size // 1024))
-        order = (
-            rng.permutation(math.ceil(self._count / run))[:, None] * run + np.arange(run)
-        ).ravel()
+        runs = rng.permutation(math.ceil(self._count / run))
+        order = np.ravel(runs[:, None] * run + np.arange(run))
         order = np.resize(order[order < self._count], self.steps * self.batch_size)
 
         def load(start: int) -> Window:

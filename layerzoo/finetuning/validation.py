@@ -1,9 +1,10 @@
 """The rows on which fine-tuning decides when to stop."""
 
+import dataclasses
+
 import numpy as np
 
 from layerzoo.data import Dataset
-from layerzoo.data.summary import summarise
 from layerzoo.finetuning.targets import Encoding, known_labels
 from layerzoo.finetuning.tuner import Labelled, Tuner
 from layerzoo.records import Run
@@ -15,7 +16,7 @@ _MOST_HELD_OUT = 5000
 
 def given_rows(tuner: Tuner, held: Dataset, encoding: Encoding) -> Labelled:
     """The user's own validation data, as the tuner takes it."""
-    summarise(held.rows, "The validation data", held.names)  # For its check of every value.
+    dataclasses.replace(held, name="The validation data").check_finite()
     if tuner.model.task == "reconstruct":
         return held.rows, None
     labelled, labels = known_labels(held)

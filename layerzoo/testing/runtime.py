@@ -106,11 +106,8 @@ class _Session:
 
     def _check(self) -> None:
         if self._call("GetCode", self._status, returns=c_int):
-            sys.exit(
-                " ".join(self._call("Message", self._status, returns=c_char_p).decode().split())[
-                    :400
-                ]
-            )
+            message = self._call("Message", self._status, returns=c_char_p).decode()
+            sys.exit(" ".join(message.split())[:400])
 
     def _output(self, name: str) -> _Output:
         operation, _, index = name.rpartition(":")

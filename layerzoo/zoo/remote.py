@@ -76,9 +76,8 @@ def pull(ref: Ref | str, url: PathLike, *, name: str | None = None, **storage_op
                 remote.fetch(found, file, draft, _MOST_METADATA_BYTES, where)
             files = manifests.read_manifest(draft, where).files
             if not store.holds(target, digest_of(draft)):
-                if (size := sum(record.bytes for record in files.values())) > shutil.disk_usage(
-                    draft
-                ).free:
+                size = sum(record.bytes for record in files.values())
+                if size > shutil.disk_usage(draft).free:
                     raise LayerzooError(
                         f"{where} takes {size / 1e9:,.1f} GB, more than is free. Make room in "
                         f"{store.root}."
@@ -186,9 +185,8 @@ class _Folder(_Remote):
 @contextmanager
 def _connected(url: PathLike, options: dict[str, Any]) -> Iterator[_Remote]:
     scheme, separator, rest = str(url).rpartition("://")
-    title = (
-        scheme + separator + rest.rpartition("@")[2] if separator else rest
-    )  # Without a password.
+    # Messages must not show a password.
+    title = scheme + separator + rest.rpartition("@")[2] if separator else rest
     try:
         files, root = fsspec.core.url_to_fs(
             str(url), skip_instance_cache=True, use_listings_cache=False, **options

@@ -44,9 +44,8 @@ def within_bundles(bundled: Tensor, winners: Tensor) -> Tensor:
     """
     bundles, size = bundled.shape[1:]
     first = bundles * ops.arange(ops.shape(bundled)[0], dtype="int32")[:, None]
-    return ops.top_k(ops.take(ops.reshape(bundled, (-1, size)), winners + first, axis=0), 1)[1][
-        ..., 0
-    ]
+    scores = ops.take(ops.reshape(bundled, (-1, size)), winners + first, axis=0)
+    return ops.top_k(scores, 1)[1][..., 0]
 
 
 def slot_table(members: np.ndarray, size: int) -> np.ndarray:
