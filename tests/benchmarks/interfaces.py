@@ -4,6 +4,7 @@ Set KERAS_BACKEND=jax to measure the other backend.
 """
 
 import functools
+import itertools
 import os
 import shutil
 import sys
@@ -65,46 +66,31 @@ def private_zoo(function):
 
 def training():
     """The share counts the products that the equations need, against a large NumPy product."""
-    header(
-        "Layer",
-        "Input",
-        "Seconds an epoch",
-        "Peer",
-        "Its seconds",
-        "Ratio",
-        "Compiling",
-        "Share of peak",
-        "Peak GB",
-    )
-    for shape in ("tall", "wide", "sparse"):
+    from tests.benchmarks import torch_peers
+
+    peer_columns = ("Other peer", "Its seconds", "Ratio", "PyTorch's seconds", "Ratio")
+    header("Layer", "Input", "Seconds", *peer_columns, "Compiling", "Share of peak", "Peak GB")
+    for shape, layer in itertools.product(("tall", "wide", "sparse"), ("rfn", "rbm", "dae")):
         x = data(shape)
         full, (rows, columns) = x.toarray() if shape == "sparse" else x, x.shape
-        for layer, options in (
-            ("rfn", f"batch_size={rows}"),
-            ("rbm", "persistent=true"),
-            ("dae", ""),
-        ):
-            epochs = 3 if layer == "rfn" else 5
-            with Measured() as run:
-                stack = lz.pretrain(f"{layer}:units={UNITS},epochs={epochs},{options}", x)
-            seconds, compiling = epoch_seconds(stack)
-            if layer == "rfn":
-                peer = "NumPy", median_seconds(peers.NumPyRFN(full, UNITS).step, 2)
-            elif layer == "rbm":
-                peer = "scikit-learn", peers.scikit_learn_rbm(full, UNITS, 100, 1)[1]
-            else:
-                peer = "Keras", peers.keras_dae(full, stack[0].get_config(), 2)[1]
-            work = rows * UNITS * (4 * columns + UNITS if layer == "rfn" else 10 * columns)
-            row(
-                layer,
-                shape,
-                seconds,
-                *peer,
-                peer[1] / seconds,
-                compiling,
-                f"{work / seconds / peak_rate():.0%}",
-                run.gigabytes,
-            )
+        options = f"batch_size={rows}" if layer == "rfn" else ""
+        with Measured() as run:
+            stack = lz.pretrain(f"{layer}:units={UNITS},epochs=5,{options}", x)
+        (seconds, compiling), config = epoch_seconds(stack), stack[0].get_config()
+        name, other = _other_peer(layer, full, config)
+        torch = torch_peers.seconds_an_epoch(layer, full, UNITS, config["batch_size"], repeats=2)
+        work = rows * UNITS * (4 * columns + UNITS if layer == "rfn" else 10 * columns)
+        compared = (name, other, other / seconds, torch, torch / seconds)
+        share = f"{work / seconds / peak_rate():.0%}"
+        row(layer, shape, seconds, *compared, compiling, share, run.gigabytes)
+
+
+def _other_peer(layer, x, config):
+    if layer == "rfn":
+        return "NumPy", median_seconds(peers.NumPyRFN(x, UNITS).step, 2)
+    if layer == "rbm":
+        return "scikit-learn", peers.scikit_learn_rbm(x, UNITS, config["batch_size"], 1)[1]
+    return "Keras", peers.keras_dae(x, config, 2)[1]
 
 
 @private_zoo

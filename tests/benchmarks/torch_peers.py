@@ -1,0 +1,92 @@
+"""The default layers' steps in PyTorch, by hand, at the precision that layerzoo trains in."""
+
+import torch
+
+import layerzoo as lz
+from tests.benchmarks.common import median_seconds
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def product(a, b):
+    if lz.ops.training_precision() == "float32":
+        return a @ b
+    return (a.bfloat16() @ b.bfloat16()).float()
+
+
+def start(*shape):
+    return 0.01 * torch.randn(shape, device=DEVICE)
+
+
+def rbm_step(columns, units):
+    w, b, c = weights = start(columns, units), start(columns), start(units)
+    velocities = [torch.zeros_like(weight) for weight in weights]
+
+    def step(x):
+        h = torch.sigmoid(product(x, w) + c)
+        v = torch.sigmoid(product(torch.bernoulli(h), w.T) + b)
+        hs = torch.cat([h, -torch.sigmoid(product(v, w) + c)]) / len(x)
+        gradients = product(torch.cat([x, v]).T, hs) - 2e-4 * w, (x - v).mean(0), hs.sum(0)
+        for weight, velocity, gradient in zip(weights, velocities, gradients, strict=True):
+            weight.add_(velocity.mul_(0.9).add_(gradient, alpha=0.1))
+
+    return step
+
+
+def dae_step(columns, units):
+    w, b, c = weights = [
+        t.requires_grad_() for t in (start(columns, units), start(columns), start(units))
+    ]
+    optimiser = torch.optim.Adam(weights, fused=True, capturable=DEVICE == "cuda")
+
+    def step(x):
+        h = torch.relu(product(x * (torch.rand_like(x) >= 0.25), w) + c)
+        optimiser.zero_grad()
+        ((product(h, w.T) + b - x).square().sum() / len(x)).backward()
+        optimiser.step()
+
+    return step
+
+
+def rfn_step(columns, units):
+    w, psi = start(columns, units), torch.full((columns,), 0.1, device=DEVICE)
+    identity = torch.eye(units, device=DEVICE)
+
+    def solve(a, b):
+        return torch.cholesky_solve(b, torch.linalg.cholesky_ex(a)[0])
+
+    def step(v):
+        if units <= columns:
+            weighted = w / psi[:, None]
+            projection = solve(identity + w.T @ weighted, weighted.T).T
+        else:
+            projection = solve(w @ w.T + torch.diag(psi), w)
+        h = torch.relu(product(v, projection))
+        hh = product(h.T, h) / len(v)
+        scales = (hh.diagonal() + 1e-20).rsqrt()
+        u = product(v.T, h) * scales / len(v)
+        s = hh * torch.outer(scales, scales) + identity - w.T @ projection
+        c = v.square().mean(0) + (w * (w @ s - 2 * u)).sum(1)
+        w.lerp_(solve(s, u.T).T, 0.1)
+        psi.lerp_(c, 0.01).clamp_(min=0.01)
+
+    return step
+
+
+STEPS = {"rbm": rbm_step, "dae": dae_step, "rfn": rfn_step}
+
+
+def seconds_an_epoch(layer, x, units, batch_size, compiled=False, repeats=3):
+    x, step = torch.from_numpy(x).to(DEVICE), STEPS[layer](x.shape[1], units)
+    step = torch.compile(step, mode="max-autotune") if compiled else step
+
+    def epoch():
+        if batch_size == len(x):
+            step(x)
+        else:
+            order = torch.randperm(len(x), device=DEVICE)
+            for batch in order[: len(x) - len(x) % batch_size].view(-1, batch_size):
+                step(x[batch])
+        x[0, 0].item()  # Waits for the device.
+
+    return median_seconds(epoch, repeats)
