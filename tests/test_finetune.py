@@ -182,6 +182,14 @@ def test_layers_without_a_gradient_stay_frozen_under_a_trained_head(deep_map, di
     assert (model.classify(digits[0]) == digits[1]).mean() > 0.88
 
 
+def test_a_head_on_sparse_codes_keeps_its_exact_solution(deep_map, digits):
+    default, solved = (
+        lz.finetune(deep_map, digits[0][:300], digits[1][:300], epochs=n) for n in (None, 0)
+    )
+    np.testing.assert_array_equal(np.asarray(default.kernel), np.asarray(solved.kernel))
+    assert (default.classify(digits[0]) == digits[1]).mean() > 0.88
+
+
 def test_a_dense_layer_above_a_frozen_one_is_tuned():
     stack = lz.pretrain(["drm:experts=4", "dae:units=8,epochs=2"], P)
     model = lz.finetune(stack, P, P_LABELS, epochs=3, validation=0)

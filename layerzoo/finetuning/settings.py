@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from layerzoo.engine.gradients import Optimizer
+from layerzoo.finetuning import head
 from layerzoo.models.stack import Stack
 from layerzoo.options import Count, Natural, NonNegative, Positive, Rate, check_value
 from layerzoo.records import Task
@@ -43,6 +44,9 @@ def settings_for(stack: Stack, task: Task, rows: int, frozen: int, **given: Any)
     }
     if task == "classify":
         defaults |= {"dropout": 0.2, "masking": 0.3 if has_redundant_input(stack) else 0.0}
+    if frozen == stack.depth and rows <= head.MOST_ROWS and any(s.is_sparse for s in stack.stages):
+        # The head is solved on every row. On codes this wide, descent would only overfit them.
+        defaults["epochs"] = 0
     if task in _WITH_MANY_ROWS and optimizer == "adam" and frozen < stack.depth:
         # Few rows must not undo what pretraining found. Many can improve on it.
         most, defaults["weight_decay"] = _WITH_MANY_ROWS[task]
