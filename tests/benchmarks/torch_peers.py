@@ -6,10 +6,11 @@ import layerzoo as lz
 from tests.benchmarks.common import median_seconds
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+PRECISION = lz.ops.training_precision()
 
 
 def product(a, b):
-    if lz.ops.training_precision() == "float32":
+    if PRECISION == "float32":
         return a @ b
     return (a.bfloat16() @ b.bfloat16()).float()
 
