@@ -219,7 +219,7 @@ def test_bad_input_is_refused(patterns, y, options, message):
 
 def test_adversarial_noise_is_refused_on_sparse_codes(deep_map):
     with pytest.raises(lz.LayerzooError, match="Leave adversarial out"):
-        lz.finetune(deep_map, "digits", adversarial=0.1)
+        lz.finetune(deep_map, "digits", epochs=1, adversarial=0.1)
 
 
 def test_a_stack_that_cannot_decode_cannot_reconstruct(deep_map):
