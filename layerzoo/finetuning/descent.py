@@ -85,17 +85,23 @@ def descend(
         batch_size=settings.batch_size,
         seed=settings.seed,
     )
+    epochs = itertools.islice(trainer.epochs(), last)
+    if stopping is None:
+        *_, kept_epoch = epochs
+        trainer.sync()
+        return Run(title, round(time.perf_counter() - start, 2), trainer.curves), kept_epoch
+
     patience = settings.patience or max(10, settings.epochs // 2)
     kept_epoch, kept = 0, []
-    for epoch in itertools.chain([0], itertools.islice(trainer.epochs(), last)):
+    for epoch in itertools.chain([0], epochs):
         trainer.sync()
-        if stopping.prefers_now() if stopping else epoch == last:
+        if stopping.prefers_now():
             kept_epoch, kept = epoch, [ops.copy(weight) for weight in weights]
-        elif stopping and epoch - kept_epoch >= patience:
+        elif epoch - kept_epoch >= patience:
             break
     for weight, value in zip(weights, kept, strict=True):
         weight.assign(value)
-    curves = trainer.curves | ({"validation": stopping.scores[1:]} if stopping else {})
+    curves = trainer.curves | {"validation": stopping.scores[1:]}
     return Run(title, round(time.perf_counter() - start, 2), curves), kept_epoch
 
 
