@@ -26,6 +26,7 @@ NETWORKS = {
     "Random start": "rfn:units=1024,epochs=1",
 }
 MASKING = (0.0, 0.25)
+EPOCHS = {"large": 20, "small": 40}
 
 ORIGINALS = {
     "bg-rand": "mnist_background_random",
@@ -128,7 +129,7 @@ def network_error(method, train, validation, test):
     options = {
         "task": "classify",
         "validation": validation,
-        "epochs": 20 if len(train[0]) > 20_000 else 40,
+        "epochs": EPOCHS["large" if len(train[0]) > 20_000 else "small"],
         "random_start": method == "Random start",
     }
     models = [lz.finetune(stack, *train, masking=masking, **options) for masking in MASKING]
@@ -147,7 +148,8 @@ def fill(name):
     for method in ("SVM", *NETWORKS):
         compute = svm_error if method == "SVM" else functools.partial(network_error, method)
         error = remembered(
-            (title, method, NETWORKS.get(method)), functools.partial(compute, *parts)
+            (title, method, NETWORKS.get(method), MASKING, EPOCHS),
+            functools.partial(compute, *parts),
         )
         margin = 1.96 * np.sqrt(error * (1 - error) / len(parts[2][1]))
         cells.append(f"{100 * error:.2f} ± {100 * margin:.2f}")
