@@ -10,49 +10,49 @@ from layerzoo.startup import import_with_keras
 
 _MODULES = ("ops", "options", "testing", "zoo")
 _HOMES = {
-    "InvertedLists": "inverted_lists",
-    "LayerBase": "base",
+    "InvertedLists": "layers.inverted_lists",
+    "LayerBase": "layers.base",
     "LayerzooError": "errors",
-    "PretrainableLayer": "protocol",
+    "PretrainableLayer": "layers.protocol",
     "Profile": "profile",
-    "SparseCodes": "sparse",
+    "SparseCodes": "layers.sparse",
     "Stack": "models.stack",
-    "Tensor": "protocol",
-    "TrainingData": "protocol",
+    "Tensor": "layers.protocol",
+    "TrainingData": "layers.protocol",
     "FineTuned": "models.finetuned",
-    "distill": "finetuning.distillation",
-    "evaluate": "evaluation",
-    "finetune": "finetuning.finetune",
-    "plot": "plots",
-    "hookimpl": "hooks",
-    "layer": "registry",
-    "pretrain": "stacker",
-    "pretrain_transform": "stacker",
+    "distill": "training.distillation",
+    "evaluate": "analysis.evaluation",
+    "finetune": "training.finetune",
+    "plot": "analysis.plots",
+    "hookimpl": "layers.hooks",
+    "layer": "layers.registry",
+    "pretrain": "training.stacker",
+    "pretrain_transform": "training.stacker",
     "read": "data",
-    "register": "registry",
-    "to_csr": "sparse",
+    "register": "layers.registry",
+    "to_csr": "layers.sparse",
 }
 _WITHOUT_KERAS = ("LayerzooError", "hookimpl", "read", "zoo")
 __all__ = [*_HOMES, *_MODULES]
 
 if TYPE_CHECKING:
     from layerzoo import ops, options, testing, zoo
-    from layerzoo.base import LayerBase
+    from layerzoo.analysis.evaluation import evaluate
+    from layerzoo.analysis.plots import plot
     from layerzoo.data import read
     from layerzoo.errors import LayerzooError
-    from layerzoo.evaluation import evaluate
-    from layerzoo.finetuning.distillation import distill
-    from layerzoo.finetuning.finetune import finetune
-    from layerzoo.hooks import hookimpl
-    from layerzoo.inverted_lists import InvertedLists
+    from layerzoo.layers.base import LayerBase
+    from layerzoo.layers.hooks import hookimpl
+    from layerzoo.layers.inverted_lists import InvertedLists
+    from layerzoo.layers.protocol import PretrainableLayer, Tensor, TrainingData
+    from layerzoo.layers.registry import layer, register
+    from layerzoo.layers.sparse import SparseCodes, to_csr
     from layerzoo.models.finetuned import FineTuned
     from layerzoo.models.stack import Stack
-    from layerzoo.plots import plot
     from layerzoo.profile import Profile
-    from layerzoo.protocol import PretrainableLayer, Tensor, TrainingData
-    from layerzoo.registry import layer, register
-    from layerzoo.sparse import SparseCodes, to_csr
-    from layerzoo.stacker import pretrain, pretrain_transform
+    from layerzoo.training.distillation import distill
+    from layerzoo.training.finetune import finetune
+    from layerzoo.training.stacker import pretrain, pretrain_transform
 
 
 def __getattr__(name: str) -> Any:

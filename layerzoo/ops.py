@@ -8,11 +8,11 @@ import keras
 import numpy as np
 from keras import ops
 
-from layerzoo.backends import backend
-from layerzoo.chance import normal, repeat, uniform
+from layerzoo.engine.backends import backend
 from layerzoo.errors import unknown
-from layerzoo.protocol import Tensor
-from layerzoo.sparse import SparseCodes
+from layerzoo.layers.chance import normal, repeat, uniform
+from layerzoo.layers.protocol import Tensor
+from layerzoo.layers.sparse import SparseCodes
 
 __all__ = [
     "densify",

@@ -7,7 +7,7 @@ import shlex
 import pytest
 
 import layerzoo as lz
-from layerzoo import registry
+from layerzoo.layers import registry
 from tests.helpers import ROOT
 
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}

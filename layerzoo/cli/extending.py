@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from layerzoo.cli.common import AsJson, print_json
-from layerzoo.specs import format_spec
+from layerzoo.layers.specs import format_spec
 from layerzoo.startup import import_with_keras
 
 app = typer.Typer()
@@ -17,7 +17,7 @@ app = typer.Typer()
 @app.command()
 def plugins(as_json: AsJson = False) -> None:
     """List the layers and recipes, with their options."""
-    found = import_with_keras("layerzoo.registry").plugins()
+    found = import_with_keras("layerzoo.layers.registry").plugins()
     claims = Counter(entry.name for entry in found.entries)
     entries = [
         _described(entry) for entry in sorted(found.entries, key=lambda e: (e.is_recipe, e.name))

@@ -43,7 +43,7 @@ def serve(
             "The bare server cannot be confined to one address. Leave out --bare to use Docker."
         )
     # The official protos import TensorFlow.
-    serving = import_with_keras("layerzoo.serving")
+    serving = import_with_keras("layerzoo.serving.server")
     server = serving.Server(
         serving.select(models), host or "127.0.0.1", port, grpc_port, bare, image
     )

@@ -39,7 +39,7 @@ def pretrain(
     If it is interrupted, the same command goes on from its last epoch.
     """
     _start(name)
-    import_with_keras("layerzoo.planning").as_list(layers)
+    import_with_keras("layerzoo.training.planning").as_list(layers)
     dataset = lz.read(data, label=label, id=id, ignore=ignore or (), image_size=image_size)
     checkpoints = home().root / ".checkpoints"
     stack = lz.pretrain(layers, dataset, seed=seed, scaling=scaling, checkpoints=checkpoints)  # type: ignore[arg-type]

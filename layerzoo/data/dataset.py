@@ -9,8 +9,8 @@ import numpy as np
 import scipy.sparse
 
 from layerzoo.data.rows import Rows
+from layerzoo.engine.limits import check_columns
 from layerzoo.errors import LayerzooError
-from layerzoo.limits import check_columns
 
 
 @dataclass

@@ -8,8 +8,8 @@ from PIL import Image, ImageOps
 
 from layerzoo.data.dataset import Dataset, from_array
 from layerzoo.data.spool import spool
+from layerzoo.engine.limits import check_columns
 from layerzoo.errors import LayerzooError
-from layerzoo.limits import check_columns
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
 _DEEP_MODES = ("I", "I;16", "I;16B", "F")

@@ -11,8 +11,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from layerzoo.data.numbers import is_number, is_text
+from layerzoo.engine.limits import check_columns
 from layerzoo.errors import LayerzooError
-from layerzoo.limits import check_columns
 
 _SEPARATORS = "\t;|, "
 _SAMPLE_LINES = 200

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse
 
-from layerzoo.sparse import SparseCodes, to_csr
+from layerzoo.layers.sparse import SparseCodes, to_csr
 
 Index = slice | np.ndarray
 

@@ -10,7 +10,7 @@ import platformdirs
 
 from layerzoo.data.rows import Rows, SparseRows
 from layerzoo.errors import LayerzooError
-from layerzoo.sparse import SparseCodes
+from layerzoo.layers.sparse import SparseCodes
 
 MEMORY_BYTES = 2**30
 

@@ -18,8 +18,8 @@ from layerzoo.data.labels import typed_labels
 from layerzoo.data.layout import Layout, find_layout, open_bytes
 from layerzoo.data.numbers import decimal_mark, parse_numbers
 from layerzoo.data.spool import spool
+from layerzoo.engine.limits import check_columns
 from layerzoo.errors import LayerzooError
-from layerzoo.limits import check_columns
 
 _BLOCK_BYTES = 2**23
 _CHUNK_VALUES = 2**23

@@ -5,7 +5,7 @@ import shutil
 
 import keras
 
-from layerzoo.backends import backend
+from layerzoo.engine.backends import backend
 from layerzoo.errors import LayerzooError
 from layerzoo.ops import training_precision
 

@@ -1,17 +1,21 @@
 """How examples reach the device: once if they fit, and otherwise a window at a time."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import keras
 import numpy as np
 from keras import ops
 
-from layerzoo.backends import backend
-from layerzoo.data.rows import Index, Rows
+from layerzoo.engine.backends import backend
 from layerzoo.engine.lookahead import map_ahead
+
+if TYPE_CHECKING:
+    from layerzoo.data.rows import Index, Rows
 
 RESIDENT_BYTES = 2**30
 WINDOW_BYTES = 2**27

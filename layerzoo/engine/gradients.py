@@ -10,8 +10,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from layerzoo.backends import backend
-from layerzoo.protocol import Tensor
+from layerzoo.engine.backends import backend
+from layerzoo.layers.protocol import Tensor
 
 Optimizer = Literal["adam", "momentum", "sgd"]
 

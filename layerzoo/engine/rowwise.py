@@ -1,16 +1,20 @@
 """Running a function of rows over any number of them."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import keras
 
-from layerzoo.backends import backend
-from layerzoo.data import Rows
+from layerzoo.engine.backends import backend
 from layerzoo.engine.lookahead import map_ahead
-from layerzoo.progress import progress_bar
+from layerzoo.engine.progress import progress_bar
+
+if TYPE_CHECKING:
+    from layerzoo.data import Rows
 
 _CPU_BATCH_BYTES = 2**26
 _GPU_BATCH_BYTES = 2**31

@@ -9,12 +9,12 @@ import keras
 import numpy as np
 from keras import ops
 
-from layerzoo.backends import backend
+from layerzoo.engine.backends import backend
 from layerzoo.engine.checkpoint import Checkpoint, Curves
 from layerzoo.engine.feed import Examples, Feed, Window
+from layerzoo.engine.progress import progress_bar
 from layerzoo.errors import LayerzooError
-from layerzoo.progress import progress_bar
-from layerzoo.protocol import Tensor
+from layerzoo.layers.protocol import Tensor
 from layerzoo.records import SECONDS
 
 Step = Callable[[Any, Tensor], dict[str, Tensor]]

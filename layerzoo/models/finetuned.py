@@ -9,13 +9,13 @@ import numpy as np
 from keras import ops
 
 from layerzoo.errors import LayerzooError
+from layerzoo.layers.protocol import Tensor
+from layerzoo.layers.sparse import SparseCodes
 from layerzoo.models.model import Model, join
 from layerzoo.models.stack import Stack
 from layerzoo.models.stage import Stage
 from layerzoo.ops import project
-from layerzoo.protocol import Tensor
 from layerzoo.records import Architecture, Provenance
-from layerzoo.sparse import SparseCodes
 
 
 @keras.saving.register_keras_serializable("layerzoo")

@@ -12,11 +12,11 @@ from keras import ops
 
 from layerzoo.data import Dataset
 from layerzoo.data.sources import with_labels
-from layerzoo.engine import Rowwise
+from layerzoo.engine.rowwise import Rowwise
 from layerzoo.errors import LayerzooError
+from layerzoo.layers.protocol import Tensor
 from layerzoo.models.inputs import finite_check, read_for
 from layerzoo.models.stage import Stage
-from layerzoo.protocol import Tensor
 from layerzoo.records import Architecture, Provenance
 
 

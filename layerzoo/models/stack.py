@@ -10,10 +10,10 @@ import scipy.sparse
 
 from layerzoo.data import read
 from layerzoo.errors import LayerzooError
+from layerzoo.layers.protocol import Tensor
+from layerzoo.layers.sparse import SparseCodes, to_csr
 from layerzoo.models.model import Model, join
 from layerzoo.ops import densify
-from layerzoo.protocol import Tensor
-from layerzoo.sparse import SparseCodes, to_csr
 
 
 @keras.saving.register_keras_serializable("layerzoo")

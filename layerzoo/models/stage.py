@@ -9,14 +9,14 @@ from typing import Any
 import keras
 import msgspec
 
-from layerzoo import registry
 from layerzoo.errors import LayerzooError
+from layerzoo.layers import registry
+from layerzoo.layers.protocol import Tensor
+from layerzoo.layers.sparse import SparseCodes
+from layerzoo.models.scaling import Scaling
 from layerzoo.ops import densify
 from layerzoo.profile import Profile
-from layerzoo.protocol import Tensor
 from layerzoo.records import StageRecord
-from layerzoo.scaling import Scaling
-from layerzoo.sparse import SparseCodes
 
 
 def profile_seen_by(layer: Any, profile: Profile) -> Profile:

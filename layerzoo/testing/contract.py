@@ -12,15 +12,16 @@ import numpy as np
 import scipy.sparse
 from keras import ops
 
-from layerzoo import planning, registry
-from layerzoo.base import LayerBase
 from layerzoo.errors import LayerzooError, unknown
-from layerzoo.export import export
+from layerzoo.layers import registry
+from layerzoo.layers.base import LayerBase
+from layerzoo.layers.protocol import Tensor
+from layerzoo.layers.sparse import SparseCodes, to_csr
 from layerzoo.models.stack import Stack
-from layerzoo.protocol import Tensor
-from layerzoo.sparse import SparseCodes, to_csr
-from layerzoo.stacker import pretrain
 from layerzoo.testing.runtime import run_saved_model
+from layerzoo.training import planning
+from layerzoo.training.stacker import pretrain
+from layerzoo.zoo.export import export
 
 
 class ContractError(LayerzooError):

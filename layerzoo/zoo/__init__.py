@@ -9,8 +9,8 @@ from layerzoo.zoo.catalogue import list_versions as list
 from layerzoo.zoo.names import Ref
 
 if TYPE_CHECKING:
+    from layerzoo.zoo.publishing import load, publish
     from layerzoo.zoo.remote import pull, push
-    from layerzoo.zoo.storage import load, publish
 
 __all__ = [
     "Ref",
@@ -31,7 +31,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """These import Keras or fsspec, which looking at the zoo should not wait for."""
     if name in ("load", "publish"):
-        return getattr(import_with_keras(f"{__name__}.storage"), name)
+        return getattr(import_with_keras(f"{__name__}.publishing"), name)
     if name in ("pull", "push"):
         return getattr(importlib.import_module(f"{__name__}.remote"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 
 from layerzoo.errors import abridge
+from layerzoo.layers.specs import format_spec
 from layerzoo.records import SECONDS, Architecture
-from layerzoo.specs import format_spec
 from layerzoo.zoo.manifest import Manifest
 
 _KINDS = {"classify": "classifier", "regress": "regressor", "reconstruct": "autoencoder"}

@@ -7,8 +7,8 @@ import warnings
 import numpy as np
 
 import layerzoo as lz
-from layerzoo.evaluation import clustering_accuracy
-from layerzoo.plots import draw_maps
+from layerzoo.analysis.evaluation import clustering_accuracy
+from layerzoo.analysis.plots import draw_maps
 from tests.benchmarks.common import (
     PICTURES,
     Measured,

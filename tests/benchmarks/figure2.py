@@ -6,7 +6,7 @@ The two DRMs come from the last run of `drm full` and `drm umap`, if there was o
 import numpy as np
 
 import layerzoo as lz
-from layerzoo.plots import draw_maps
+from layerzoo.analysis.plots import draw_maps
 from tests.benchmarks.common import (
     PICTURES,
     Measured,

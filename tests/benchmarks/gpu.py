@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import layerzoo as lz
-from layerzoo.registry import plugins
+from layerzoo.layers.registry import plugins
 from tests.benchmarks import drm, torch_peers
 from tests.benchmarks.common import epoch_seconds, header, images, row, unit
 from tests.helpers import dense, python

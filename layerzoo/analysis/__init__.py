@@ -1,0 +1,1 @@
+"""Measuring and drawing what a model has learnt."""

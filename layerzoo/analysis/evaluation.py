@@ -1,0 +1,199 @@
+"""Measuring a model on data."""
+
+import itertools
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+import scipy.optimize
+import scipy.sparse
+import scipy.stats
+from sklearn import cluster, exceptions, linear_model, metrics, neighbors
+
+from layerzoo.data import Dataset
+from layerzoo.errors import LayerzooError
+from layerzoo.models.finetuned import FineTuned
+from layerzoo.models.model import Model
+from layerzoo.models.stack import Stack
+from layerzoo.options import Count, check_value
+from layerzoo.records import Task
+from layerzoo.training.layer_training import codes_by_depth
+from layerzoo.training.targets import comparable, infer_task, known_labels
+
+_Z_95 = 1.959964
+# Past this many columns a logistic probe takes minutes, and a ridge probe stands in.
+_WIDEST_LOGISTIC = 4096
+
+
+def evaluate(
+    model: Model,
+    data: Any,
+    y: Any = None,
+    *,
+    label: Any = None,
+    id: str | None = None,
+    task: Task | None = None,
+    rows: int = 10_000,
+    seed: int = 0,
+) -> dict[str, Any]:
+    """Measure a model. The result holds plain JSON values.
+
+    A fine-tuned model gets its `error` on all labelled rows, with a 95% `interval`.
+
+    An encoder gets one entry in `depths` for the scaled input and one for each layer. With labels,
+    `linear_probe` and `nearest_neighbours` are fitted on three quarters of the rows and scored on
+    the rest, by accuracy or R², and `clustering` is the accuracy of k-means. `sparsity` is the
+    share of zeros, `dead_units` the share of columns that never vary, and `reconstruction_error`
+    the mean squared error in the input's units.
+
+    Args:
+        y: The labels, unless the data has its own or `label` names them.
+        task: Whether an encoder's labels are to `"classify"` or `"regress"`, if that is unclear.
+        rows: The most rows that an encoder is measured on.
+    """
+    dataset = model.read(data, label, id, y)
+    if isinstance(model, FineTuned):
+        return _error_of(model, dataset)
+    task = check_value("task", task, Task | None)
+    return _probe(model, dataset, task, check_value("rows", rows, Count), seed)
+
+
+def clustering_accuracy(codes: Any, labels: np.ndarray, seed: int = 0, restarts: int = 10) -> float:
+    """The accuracy of k-means, under the best matching of its clusters to the classes."""
+    found = cluster.KMeans(len(np.unique(labels)), n_init=restarts, random_state=seed).fit_predict(
+        codes
+    )
+    counts = metrics.cluster.contingency_matrix(labels, found)
+    return float(counts[scipy.optimize.linear_sum_assignment(-counts)].sum() / len(labels))
+
+
+def _error_of(model: FineTuned, dataset: Dataset) -> dict[str, Any]:
+    if model.task == "reconstruct":
+        errors = _squared_errors(model.predict_batches(dataset), dataset)
+        return {"task": model.task, "metric": "squared error a row", **_mean_with_interval(errors)}
+    labelled, labels = known_labels(dataset)
+    if model.classes is not None:
+        if labels.ndim > 1:
+            raise LayerzooError(
+                "A classifier is measured against one label a row. Name one column."
+            )
+        wrong = model.classify(dataset)[labelled] != comparable(labels, model.classes)
+        return {"task": model.task, "metric": "error rate", **_rate_with_interval(wrong)}
+    labels = labels.reshape(len(labels), -1)
+    if labels.shape[1] != model.head.outputs or labels.dtype.kind == "U":
+        raise LayerzooError(
+            f"The model predicts {model.head.outputs} numbers a row. Give as many targets."
+        )
+    predicted = model.predict(dataset)[labelled].reshape(labels.shape)
+    squared = _mean_with_interval(np.square(predicted - labels).mean(axis=1))
+    roots = {
+        "error": math.sqrt(squared["error"]),
+        "interval": list(map(math.sqrt, squared["interval"])),
+    }
+    r2 = {"r2": float(metrics.r2_score(labels, predicted))} if len(labels) > 1 else {}
+    return {"task": model.task, "metric": "root mean squared error", **squared, **roots, **r2}
+
+
+def _rate_with_interval(wrong: np.ndarray) -> dict[str, Any]:
+    interval = scipy.stats.binomtest(int(wrong.sum()), len(wrong)).proportion_ci(method="wilson")
+    return {
+        "rows": len(wrong),
+        "error": float(wrong.mean()),
+        "interval": [float(end) for end in interval],
+    }
+
+
+def _mean_with_interval(errors: np.ndarray) -> dict[str, Any]:
+    mean, reach = (
+        float(errors.mean()),
+        _Z_95 * float(errors.std()) / math.sqrt(max(1, len(errors) - 1)),
+    )
+    return {"rows": len(errors), "error": mean, "interval": [max(0.0, mean - reach), mean + reach]}
+
+
+def _squared_errors(rebuilt: Any, dataset: Dataset) -> np.ndarray:
+    errors, done = [], 0
+    for batch in rebuilt:
+        rows = dataset.rows.dense(slice(done, done + len(batch)))
+        errors.append(np.square(batch - rows, dtype="float64").sum(axis=1))
+        done += len(batch)
+    return np.concatenate(errors)
+
+
+def _probe(
+    stack: Stack, dataset: Dataset, task: Task | None, most: int, seed: int
+) -> dict[str, Any]:
+    labelled, labels = (
+        (np.arange(len(dataset.rows)), None) if dataset.labels is None else known_labels(dataset)
+    )
+    chosen = np.random.default_rng(seed).permutation(len(labelled))[:most]
+    sample = dataset.subset(labelled[chosen])
+    if labels is not None:
+        task, labels = task or infer_task(labels), labels[chosen]
+        if len(labels) < 8 or len(np.unique(labels[len(labels) // 4 :])) < 2:
+            raise LayerzooError(
+                "Probing needs at least 8 labelled rows, and labels that differ. Give more."
+            )
+    depths = []
+    all_codes = itertools.chain([stack.input_of(0, sample)], codes_by_depth(stack.stages, sample))
+    for depth, codes in enumerate(all_codes):
+        entry = {
+            "depth": depth,
+            "layer": stack.stages[depth - 1].record.layer if depth else "input",
+        }
+        entry |= _shape_of(codes) | {
+            "reconstruction_error": _reconstruction_error(stack, codes, depth, sample)
+        }
+        depths.append(entry if labels is None else entry | _scores(codes, labels, task, seed))
+    return {"task": task, "rows": len(chosen), "depths": depths}
+
+
+def _shape_of(codes: Any) -> dict[str, Any]:
+    filled = codes.nnz if scipy.sparse.issparse(codes) else np.count_nonzero(codes)
+    varying = (codes.max(axis=0) != codes.min(axis=0)).sum()
+    units = codes.shape[1]
+    return {
+        "units": units,
+        "sparsity": float(1 - filled / (codes.shape[0] * units)),
+        "dead_units": float(1 - varying / units),
+    }
+
+
+def _reconstruction_error(stack: Stack, codes: Any, depth: int, sample: Dataset) -> float | None:
+    try:
+        rebuilt = stack.inverse_transform(codes, depth)
+    except LayerzooError:
+        return None  # It is the input itself, or a layer cannot decode.
+    return float(_squared_errors([rebuilt], sample).mean() / sample.rows.columns)
+
+
+def _scores(codes: Any, labels: np.ndarray, task: Task | None, seed: int) -> dict[str, float]:
+    sparse = scipy.sparse.issparse(codes)
+    if sparse:
+        codes = codes[:, np.unique(codes.indices)]
+    else:
+        # One scale for all columns: distances keep their proportions, and the penalty its meaning.
+        codes = (codes - codes.mean(axis=0)) / (np.sqrt(codes.var(axis=0).sum()) / 8 or 1)
+    test, train = slice(len(labels) // 4), slice(len(labels) // 4, None)
+    wide, k = codes.shape[1] > _WIDEST_LOGISTIC, min(5, len(labels) // 2)
+    if task == "regress":
+        probe = linear_model.Ridge() if wide else linear_model.RidgeCV(np.logspace(-2, 4, 7))
+        nearest = neighbors.KNeighborsRegressor(k)
+    else:
+        probe = (
+            linear_model.RidgeClassifier()
+            if wide
+            else linear_model.LogisticRegression(max_iter=200)
+        )
+        nearest = neighbors.KNeighborsClassifier(k)
+    with warnings.catch_warnings(action="ignore", category=exceptions.ConvergenceWarning):
+        scores = {
+            name: float(estimator.fit(codes[train], labels[train]).score(codes[test], labels[test]))
+            for name, estimator in (("linear_probe", probe), ("nearest_neighbours", nearest))
+        }
+        if task != "regress":
+            scores["clustering"] = clustering_accuracy(
+                codes, labels, seed, restarts=1 if wide else 4
+            )
+    return scores

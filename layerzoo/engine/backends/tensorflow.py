@@ -1,0 +1,139 @@
+"""Compilation, gradients, placement and sparse products on TensorFlow."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from layerzoo.engine.backends.cpu import cpu_has
+from layerzoo.layers.protocol import Tensor
+
+GPU_EXTRA = "tensorflow[and-cuda]"
+
+
+def has_gpu() -> bool:
+    return bool(tf.config.list_logical_devices("GPU"))
+
+
+def has_fast_bfloat16() -> bool:
+    if not has_gpu():
+        return cpu_has("avx512_bf16")
+    details = tf.config.experimental.get_device_details(tf.config.list_physical_devices("GPU")[0])
+    return details.get("compute_capability", (0, 0)) >= (8, 0)
+
+
+def shard_count() -> int:
+    return 1
+
+
+def is_chief() -> bool:
+    return True
+
+
+def upload(read: Callable[[Any], Any], index: Any, shape: tuple[int, ...] | None = None) -> Any:
+    """The rows at `index` on the device, with leading dimensions `shape` if that is given."""
+    return keras.tree.map_structure(
+        lambda a: tf.convert_to_tensor(a.reshape(*shape, *a.shape[1:]) if shape else a), read(index)
+    )
+
+
+def replicate(values: Any) -> Any:
+    return keras.tree.map_structure(tf.convert_to_tensor, values)
+
+
+def localise(values: Any) -> Any:
+    return values
+
+
+def compile_training(function: Callable[..., Any], batch_size: int, is_long: bool) -> Any:
+    # XLA fuses the many small operations of a small batch, which repays its compilation in a long
+    # job. oneDNN's products are the faster ones on large batches, and in bfloat16.
+    fuse = has_gpu() or (batch_size <= 512 and is_long and not has_fast_bfloat16())
+    traced: Any = None
+
+    def run(*arguments: Any) -> Any:
+        nonlocal traced
+        # Traced by hand, or TensorFlow would take each new layer for a retracing, and warn.
+        if traced is None:
+            compiled = tf.function(function, jit_compile=fuse, autograph=False)
+            traced = compiled.get_concrete_function(*arguments)
+        return traced(*arguments)
+
+    return run
+
+
+def is_fusing() -> bool:
+    """Whether the code being traced goes through XLA."""
+    return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def compile_rowwise(
+    function: Callable[[Any], Any], variables: Sequence[keras.Variable], example: Any
+) -> Callable[[Any], Any]:
+    """A NumPy function of any number of rows like `example`, traced once."""
+    signature = keras.tree.map_structure(
+        lambda a: tf.TensorSpec((None, *a.shape[1:]), a.dtype), example
+    )
+    traced = tf.function(function, autograph=False).get_concrete_function(signature)
+    return lambda rows: keras.tree.map_structure(
+        np.asarray, traced(keras.tree.map_structure(tf.constant, rows))
+    )
+
+
+def trace(function: Callable[[Any], Any], example: Any) -> Any:
+    """Run the Python of a function without its arithmetic. Results have `shape` and `dtype`."""
+    signature = keras.tree.map_structure(lambda a: tf.TensorSpec(a.shape, a.dtype), example)
+    return (
+        tf.function(function, autograph=False).get_concrete_function(signature).structured_outputs
+    )
+
+
+def value_and_grad(function: Callable[..., Any], values: list[Tensor]) -> tuple[Any, list[Tensor]]:
+    """`function(values)`, which is `(loss, extra)`, and the gradients of the loss."""
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(values)
+        result = function(values)
+    gradients = tape.gradient(result[0], values, unconnected_gradients="zero")
+    return result, [tf.convert_to_tensor(gradient) for gradient in gradients]
+
+
+def matmul(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, zeros: bool) -> Tensor:
+    transposes = {"transpose_a": transpose_a, "transpose_b": transpose_b}
+    if zeros and not has_gpu() and not is_fusing():
+        return tf.raw_ops.SparseMatMul(a=a, b=b, a_is_sparse=True, **transposes)
+    return tf.cast(tf.matmul(a, b, **transposes), "float32")
+
+
+def in_order(lower: Any, upper: Any, body: Callable[[Any, Any], Any], start: Any) -> Any:
+    """`fori_loop`, but with one iteration in flight, so that only one is in memory."""
+    if tf.executing_eagerly():
+        loop = tf.function(lambda: in_order(lower, upper, body, start), autograph=False)
+        return loop.get_concrete_function()()
+    return tf.while_loop(
+        lambda i, _: i < upper,
+        lambda i, carry: (i + 1, body(i, carry)),
+        (lower, start),
+        parallel_iterations=1,
+    )[1]
+
+
+def count_along_lists(
+    first: Tensor, last: Tensor, values: Tensor, members: Tensor, weights: Tensor, size: int
+) -> Tensor:
+    """See `InvertedLists`. `first` and `last` bound the blocks of each entry of each row."""
+    entries = first.shape[1]
+    blocks = tf.ragged.range(tf.reshape(first, [-1]), tf.reshape(last, [-1]))
+    if weights is None:
+        terms = tf.zeros([0])
+    else:
+        factors = tf.gather(tf.reshape(values, [-1, 1]), blocks.value_rowids())
+        terms = tf.reshape(tf.gather(weights, blocks.values) * factors, [-1])
+    totals = tf.raw_ops.RaggedBincount(
+        splits=blocks.row_splits[::entries] * members.shape[1],
+        values=tf.reshape(tf.gather(members, blocks.values), [-1]),
+        size=size,
+        weights=terms,
+    )
+    return tf.ensure_shape(totals, (first.shape[0], size))

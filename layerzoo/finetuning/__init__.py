@@ -1,1 +1,0 @@
-"""Teaching a pretrained stack a task, or a small stack to imitate it."""

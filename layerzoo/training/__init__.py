@@ -1,0 +1,1 @@
+"""How models learn: greedy pretraining, fine-tuning and distilling."""
