@@ -6,10 +6,12 @@ Names load on first use, because importing Keras takes seconds and fixes its bac
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from layerzoo import migrations  # Pickles need it before they import anything else.
 from layerzoo.startup import import_with_keras
 
 _MODULES = ("ops", "options", "testing", "zoo")
 _HOMES = {
+    "Hints": "layers.hints",
     "InvertedLists": "layers.inverted_lists",
     "LayerBase": "layers.base",
     "LayerzooError": "errors",
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
     from layerzoo.data import read
     from layerzoo.errors import LayerzooError
     from layerzoo.layers.base import LayerBase
+    from layerzoo.layers.hints import Hints
     from layerzoo.layers.hooks import hookimpl
     from layerzoo.layers.inverted_lists import InvertedLists
     from layerzoo.layers.protocol import PretrainableLayer, Tensor, TrainingData

@@ -9,6 +9,7 @@ import numpy as np
 from keras import ops
 
 from layerzoo.engine.backends import backend
+from layerzoo.engine.guard import guarded
 from layerzoo.errors import unknown
 from layerzoo.layers.chance import normal, repeat, uniform
 from layerzoo.layers.protocol import Tensor
@@ -17,6 +18,7 @@ from layerzoo.layers.sparse import SparseCodes
 __all__ = [
     "densify",
     "gram",
+    "guarded",
     "matmul",
     "normal",
     "on_grid",
@@ -29,8 +31,13 @@ __all__ = [
 _PRECISIONS = ("auto", "float32", "bfloat16")
 # Below this many multiplications the casts cost more than bfloat16 saves.
 _LARGE_PRODUCT = 2**24
+# A chunk of rows, and what is computed from it, should stay in the processor's cache.
 _CHUNK_ROWS = 2048
-# Short of 2¹², since rounding can lengthen a row; and no round number, so few rows fall on it.
+# Narrower blocks, or shorter ones, lose more speed than the skipped triangle saves.
+_BLOCK_COLUMNS, _MOST_BLOCKS, _FEWEST_ROWS_TO_BLOCK = 96, 8, 1024
+# The longest that a row on the grid may be. It is below 2¹² because rounding can lengthen a row.
+# It is no round number because data often has round norms, and a row whose norm is right at a
+# boundary could get either of two units.
 _GRID_NORM = 3719
 
 
@@ -101,8 +108,8 @@ def project(x: Tensor | SparseCodes, kernel: Tensor) -> Tensor:
 def gram(a: Tensor) -> Tensor:
     """`aᵀa` for training. On a CPU only the blocks of one triangle are computed."""
     rows, columns = a.shape
-    count = min(8, columns // 96)
-    if count < 2 or rows < 1024 or backend.has_gpu():
+    count = min(_MOST_BLOCKS, columns // _BLOCK_COLUMNS)
+    if count < 2 or rows < _FEWEST_ROWS_TO_BLOCK or backend.has_gpu():
         return matmul(a, a, transpose_a=True)
     parts = ops.split(a, [columns * i // count for i in range(1, count)], axis=1)
     lower = [[matmul(p, q, transpose_a=True) for q in parts[: i + 1]] for i, p in enumerate(parts)]

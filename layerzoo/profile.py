@@ -1,6 +1,6 @@
 """What is known of a layer's input before the layer is built."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -24,3 +24,7 @@ class Profile:
     @property
     def row_bytes(self) -> int:
         return 8 * self.entries if self.entries else 4 * self.columns
+
+    def dense(self) -> "Profile":
+        """The same rows, made dense."""
+        return replace(self, entries=None, one_hot=False)

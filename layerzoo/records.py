@@ -1,4 +1,7 @@
-"""The plain data that describes a model. Together with its weights, this is the stored format."""
+"""The plain data that describes a model. Together with its weights, this is the stored format.
+
+Pickles build these records by position, so a new field goes last, with a default.
+"""
 
 from typing import Annotated, Literal
 
@@ -7,7 +10,7 @@ from msgspec import Meta, Struct
 from layerzoo.profile import Profile
 
 Scalar = bool | int | float | str | None
-Task = Literal["classify", "regress", "reconstruct"]
+TaskName = Literal["classify", "regress", "reconstruct"]
 
 # The curve that holds the time of each epoch.
 SECONDS = "seconds"
@@ -21,6 +24,9 @@ class Inputs(Struct, frozen=True):
         names: The feature columns of a table; `labels` and `id` name its other columns.
         levels: How the data was written, where another way is a likely mistake: as whole numbers
             such as 0 to 255, or as fractions in [0, 1].
+        origin: What is subtracted from each column before rows become float32, if some column
+            lies so far from zero that float32 would blur it.
+        dtype: The type that holds the raw rows well enough, which the export asks for.
     """
 
     columns: int
@@ -31,6 +37,8 @@ class Inputs(Struct, frozen=True):
     names: list[str] | None = None
     labels: list[str] = []
     id: str | None = None
+    origin: list[float] | None = None
+    dtype: Literal["float32", "float64"] = "float32"
 
 
 class StageRecord(Struct, frozen=True):
@@ -40,6 +48,7 @@ class StageRecord(Struct, frozen=True):
         config: Holds no dicts, which Keras could take as orders to import a module.
         decoder: `"own"`; `"untied"` once trained to reconstruct; or `"stale"` once fine-tuning
             has moved the encoder away from it.
+        class_name: Finds a script's layer where the class is defined but not registered.
     """
 
     layer: str
@@ -48,6 +57,7 @@ class StageRecord(Struct, frozen=True):
     input: Profile
     scaling: Literal["none", "linear", "logarithmic"]
     decoder: Literal["own", "untied", "stale"] = "own"
+    class_name: str = ""
 
 
 class Head(Struct, frozen=True):
@@ -56,15 +66,17 @@ class Head(Struct, frozen=True):
     Attributes:
         flat: Whether the targets were a 1-D array.
         taps: The depths whose codes the head reads side by side, if not just the top's.
-        names: The columns that held the targets.
+        names: The name of each target, if they have names.
+        origin: What is added to the outputs in float64, if float32 would blur them.
     """
 
-    task: Task
+    task: TaskName
     outputs: int
     classes: list[bool | int | float | str] | None = None
     flat: bool = False
     taps: list[int] = []
     names: list[str] = []
+    origin: list[float] | None = None
 
 
 class Architecture(Struct, frozen=True):
@@ -72,6 +84,11 @@ class Architecture(Struct, frozen=True):
     stages: Annotated[list[StageRecord], Meta(min_length=1)]
     units: int
     head: Head | None = None
+
+    @property
+    def widths(self) -> list[int]:
+        """The columns of each stage's codes, as the plan measured them."""
+        return [stage.input.columns for stage in self.stages[1:]] + [self.units]
 
 
 class Run(Struct, frozen=True):

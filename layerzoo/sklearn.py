@@ -16,7 +16,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import layerzoo as lz
-from layerzoo.records import Task
+from layerzoo.records import TaskName
 
 _BLOCK_ROWS = 64
 _CHECKS: dict[str, Any] = {"accept_sparse": "csr", "dtype": "numeric"}
@@ -104,7 +104,7 @@ class _StackPredictor(_StackEstimator):
         self.dropout, self.masking, self.freeze = dropout, masking, freeze
         self.adversarial, self.validation, self.random_state = adversarial, validation, random_state
 
-    def _fit(self, X: Any, y: np.ndarray, task: Task) -> Self:
+    def _fit(self, X: Any, y: np.ndarray, task: TaskName) -> Self:
         options, seed = self.get_params(deep=False), self._seed()
         del options["layers"], options["random_state"]
         self.model_ = lz.finetune(

@@ -1,14 +1,12 @@
 """Measuring a model on data."""
 
 import itertools
-import math
 import warnings
 from typing import Any
 
 import numpy as np
 import scipy.optimize
 import scipy.sparse
-import scipy.stats
 from sklearn import cluster, exceptions, linear_model, metrics, neighbors
 
 from layerzoo.data import Dataset
@@ -16,24 +14,27 @@ from layerzoo.errors import LayerzooError
 from layerzoo.models.finetuned import FineTuned
 from layerzoo.models.model import Model
 from layerzoo.models.stack import Stack
+from layerzoo.models.targets import infer_task, known_labels
+from layerzoo.models.tasks import squared_errors
 from layerzoo.options import Count, check_value
-from layerzoo.records import Task
-from layerzoo.training.layer_training import codes_by_depth
-from layerzoo.training.targets import comparable, infer_task, known_labels
+from layerzoo.records import TaskName
+from layerzoo.zoo.names import Ref
+from layerzoo.zoo.publishing import as_model
 
-_Z_95 = 1.959964
 # Past this many columns a logistic probe takes minutes, and a ridge probe stands in.
 _WIDEST_LOGISTIC = 4096
+# Codes are scaled to this length, that of 64 standardised columns, which suits the probe's penalty.
+_ROW_LENGTH = 8
 
 
 def evaluate(
-    model: Model,
+    model: Model | Ref | str,
     data: Any,
     y: Any = None,
     *,
     label: Any = None,
     id: str | None = None,
-    task: Task | None = None,
+    task: TaskName | None = None,
     rows: int = 10_000,
     seed: int = 0,
 ) -> dict[str, Any]:
@@ -48,14 +49,19 @@ def evaluate(
     the mean squared error in the input's units.
 
     Args:
+        model: A model, or the name of one in the zoo.
         y: The labels, unless the data has its own or `label` names them.
         task: Whether an encoder's labels are to `"classify"` or `"regress"`, if that is unclear.
         rows: The most rows that an encoder is measured on.
     """
+    model, task = as_model(model), check_value("task", task, TaskName | None)
     dataset = model.read(data, label, id, y)
     if isinstance(model, FineTuned):
-        return _error_of(model, dataset)
-    task = check_value("task", task, Task | None)
+        if task not in (None, model.task):
+            raise LayerzooError(f"The model was fine-tuned to {model.task}. Leave the task out.")
+        return {"task": model.task} | model.objective.measure(
+            model.predict_batches(dataset), dataset
+        )
     return _probe(model, dataset, task, check_value("rows", rows, Count), seed)
 
 
@@ -68,61 +74,8 @@ def clustering_accuracy(codes: Any, labels: np.ndarray, seed: int = 0, restarts:
     return float(counts[scipy.optimize.linear_sum_assignment(-counts)].sum() / len(labels))
 
 
-def _error_of(model: FineTuned, dataset: Dataset) -> dict[str, Any]:
-    if model.task == "reconstruct":
-        errors = _squared_errors(model.predict_batches(dataset), dataset)
-        return {"task": model.task, "metric": "squared error a row", **_mean_with_interval(errors)}
-    labelled, labels = known_labels(dataset)
-    if model.classes is not None:
-        if labels.ndim > 1:
-            raise LayerzooError(
-                "A classifier is measured against one label a row. Name one column."
-            )
-        wrong = model.classify(dataset)[labelled] != comparable(labels, model.classes)
-        return {"task": model.task, "metric": "error rate", **_rate_with_interval(wrong)}
-    labels = labels.reshape(len(labels), -1)
-    if labels.shape[1] != model.head.outputs or labels.dtype.kind == "U":
-        raise LayerzooError(
-            f"The model predicts {model.head.outputs} numbers a row. Give as many targets."
-        )
-    predicted = model.predict(dataset)[labelled].reshape(labels.shape)
-    squared = _mean_with_interval(np.square(predicted - labels).mean(axis=1))
-    roots = {
-        "error": math.sqrt(squared["error"]),
-        "interval": list(map(math.sqrt, squared["interval"])),
-    }
-    r2 = {"r2": float(metrics.r2_score(labels, predicted))} if len(labels) > 1 else {}
-    return {"task": model.task, "metric": "root mean squared error", **squared, **roots, **r2}
-
-
-def _rate_with_interval(wrong: np.ndarray) -> dict[str, Any]:
-    interval = scipy.stats.binomtest(int(wrong.sum()), len(wrong)).proportion_ci(method="wilson")
-    return {
-        "rows": len(wrong),
-        "error": float(wrong.mean()),
-        "interval": [float(end) for end in interval],
-    }
-
-
-def _mean_with_interval(errors: np.ndarray) -> dict[str, Any]:
-    mean, reach = (
-        float(errors.mean()),
-        _Z_95 * float(errors.std()) / math.sqrt(max(1, len(errors) - 1)),
-    )
-    return {"rows": len(errors), "error": mean, "interval": [max(0.0, mean - reach), mean + reach]}
-
-
-def _squared_errors(rebuilt: Any, dataset: Dataset) -> np.ndarray:
-    errors, done = [], 0
-    for batch in rebuilt:
-        rows = dataset.rows.dense(slice(done, done + len(batch)))
-        errors.append(np.square(batch - rows, dtype="float64").sum(axis=1))
-        done += len(batch)
-    return np.concatenate(errors)
-
-
 def _probe(
-    stack: Stack, dataset: Dataset, task: Task | None, most: int, seed: int
+    stack: Stack, dataset: Dataset, task: TaskName | None, most: int, seed: int
 ) -> dict[str, Any]:
     labelled, labels = (
         (np.arange(len(dataset.rows)), None) if dataset.labels is None else known_labels(dataset)
@@ -136,7 +89,7 @@ def _probe(
                 "Probing needs at least 8 labelled rows, and labels that differ. Give more."
             )
     depths = []
-    all_codes = itertools.chain([stack.input_of(0, sample)], codes_by_depth(stack.stages, sample))
+    all_codes = itertools.chain([stack.input_of(0, sample)], stack.codes_by_depth(sample))
     for depth, codes in enumerate(all_codes):
         entry = {
             "depth": depth,
@@ -165,16 +118,18 @@ def _reconstruction_error(stack: Stack, codes: Any, depth: int, sample: Dataset)
         rebuilt = stack.inverse_transform(codes, depth)
     except LayerzooError:
         return None  # It is the input itself, or a layer cannot decode.
-    return float(_squared_errors([rebuilt], sample).mean() / sample.rows.columns)
+    errors = squared_errors(iter([rebuilt]), sample.rows, stack.architecture.inputs.origin)
+    return float(errors.mean() / sample.rows.columns)
 
 
-def _scores(codes: Any, labels: np.ndarray, task: Task | None, seed: int) -> dict[str, float]:
+def _scores(codes: Any, labels: np.ndarray, task: TaskName | None, seed: int) -> dict[str, float]:
     sparse = scipy.sparse.issparse(codes)
     if sparse:
         codes = codes[:, np.unique(codes.indices)]
     else:
         # One scale for all columns: distances keep their proportions, and the penalty its meaning.
-        codes = (codes - codes.mean(axis=0)) / (np.sqrt(codes.var(axis=0).sum()) / 8 or 1)
+        codes = codes - codes.mean(axis=0, dtype="float64").astype("float32")
+        codes = codes / (np.sqrt(codes.var(axis=0).sum()) / _ROW_LENGTH or 1)
     test, train = slice(len(labels) // 4), slice(len(labels) // 4, None)
     wide, k = codes.shape[1] > _WIDEST_LOGISTIC, min(5, len(labels) // 2)
     if task == "regress":

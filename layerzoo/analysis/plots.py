@@ -18,9 +18,10 @@ from layerzoo.models.finetuned import encoder_of
 from layerzoo.models.model import Model
 from layerzoo.models.stack import Stack
 from layerzoo.options import Count, check_value
-from layerzoo.training.layer_training import codes_by_depth
+from layerzoo.zoo.names import Ref
+from layerzoo.zoo.publishing import as_model
 
-Kind = Literal["map", "layers", "filters"]
+PlotKind = Literal["map", "layers", "filters"]
 
 _FORMATS = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 _MOST_IN_LEGEND = 20
@@ -28,11 +29,11 @@ _MOST_FILTERS = 144
 
 
 def plot(
-    model: Model,
+    model: Model | Ref | str,
     data: Any = None,
     out: PathLike | None = None,
     *,
-    kind: Kind = "map",
+    kind: PlotKind = "map",
     y: Any = None,
     label: Any = None,
     id: str | None = None,
@@ -47,7 +48,7 @@ def plot(
         y: The labels, unless the data has its own or `label` names them.
         rows: The most rows to draw.
     """
-    stack, kind = encoder_of(model), check_value("kind", kind, Kind)
+    stack, kind = encoder_of(as_model(model)), check_value("kind", kind, PlotKind)
     if out is not None and Path(out).suffix.lower() not in _FORMATS:
         raise LayerzooError(f"Cannot draw to {out}. End its name with {', '.join(_FORMATS)}.")
     if kind == "filters":
@@ -59,7 +60,7 @@ def plot(
         order = np.random.default_rng(0).permutation(len(dataset.rows))
         sample = dataset.subset(order[: check_value("rows", rows, Count)])
         maps = (
-            enumerate(codes_by_depth(stack.stages, sample), 1)
+            enumerate(stack.codes_by_depth(sample), 1)
             if kind == "layers"
             else [(stack.depth, stack.transform(sample))]
         )
@@ -135,7 +136,9 @@ def _filters(stack: Stack) -> Figure:
     side = math.isqrt(inputs.columns)
     shape = inputs.shape if len(inputs.shape) > 1 else (side, side)
     kernels = [
-        w for w in stack[0].trainable_weights if tuple(w.shape) == (inputs.columns, stack.units(1))
+        w
+        for w in stack.stages[0].tuned_weights()
+        if tuple(w.shape) == (inputs.columns, stack.units(1))
     ]
     if not kernels or math.prod(shape) != inputs.columns or shape[2:] not in ((), (1,), (3,)):
         raise LayerzooError(

@@ -60,12 +60,7 @@ def predict(model: ModelRef, data: Data, out: Out, label: Label = None, id: Id =
         raise LayerzooError(
             f"{model} is an encoder, and predicts nothing. Use encode, or finetune it first."
         )
-    dataset, head = tuned.read(data, label, id), tuned.head
-    names = (
-        [f"p_{name}" for name in head.classes or ()]
-        or head.names
-        or [f"prediction_{i}" for i in range(head.outputs)]
-    )
+    dataset, names = tuned.read(data, label, id), tuned.objective.output_names()
     writers.write(
         writers.Output(dataset, tuned.predict_batches(dataset), names, tuned.classes), out
     )

@@ -60,6 +60,9 @@ def finetune(
             metavar="SHARE_OR_DATA", help="Rows for early stopping: a share of DATA, or other data."
         ),
     ] = None,
+    validation_label: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The labels of the validation data.")
+    ] = None,
     freeze: Annotated[
         int, typer.Option(help="How many layers, from the bottom, stay as they are.")
     ] = 0,
@@ -85,13 +88,15 @@ def finetune(
 ) -> None:
     """Teach a stack a task, and publish the result."""
     _start(name)
-    held_out: Any = validation
-    if validation is not None:
-        held_out = (
-            float(validation) if validation.replace(".", "", 1).isdecimal() else (validation, None)
-        )
+    held_out: Any = (validation, validation_label)
+    if validation is None or validation.replace(".", "", 1).isdecimal():
+        if validation_label:
+            raise lz.LayerzooError(
+                "--validation-label needs data to label. Give --validation DATA."
+            )
+        held_out = validation and float(validation)
     tuned = lz.finetune(
-        lz.zoo.load(model),
+        model,
         data,
         label=label,
         id=id,
@@ -127,7 +132,7 @@ def distill(
     """Train a small dense stack to imitate a large one, and publish it."""
     _start(name)
     options: dict[str, Any] = {"units": units} if units else {}
-    _publish(lz.distill(lz.zoo.load(model), data, epochs=epochs, seed=seed, **options), name)
+    _publish(lz.distill(model, data, epochs=epochs, seed=seed, **options), name)
 
 
 def _publish(model: Any, name: str) -> None:

@@ -22,6 +22,7 @@ class Rows:
     def __init__(self, values: Any) -> None:
         self.values = values
         self._chosen: np.ndarray | None = None
+        self._origin: np.ndarray | None = None
         self.columns: int = values.shape[1]
 
     def __len__(self) -> int:
@@ -37,10 +38,15 @@ class Rows:
         """Whether `read` makes dense what is stored sparse."""
         return scipy.sparse.issparse(self.values)
 
+    def raw(self, index: Index) -> Any:
+        """Rows as they are stored."""
+        return self.values[self._stored(index)]
+
     def block(self, index: Index) -> Any:
         """Rows as float32, and still sparse if they are stored so."""
+        block = self.raw(index) if self._origin is None else self.raw(index) - self._origin
         with np.errstate(over="ignore"):  # An overflow gives infinity, which is then reported.
-            return self.values[self._stored(index)].astype("float32", copy=False)
+            return block.astype("float32", copy=False)
 
     def dense(self, index: Index) -> np.ndarray:
         block = self.block(index)
@@ -54,6 +60,19 @@ class Rows:
         """Some of the rows, without copying them."""
         view = copy.copy(self)
         view._chosen = np.arange(self.values.shape[0])[self._stored(index)]
+        return view
+
+    def sample(self, count: int, seed: Any = 0) -> Self:
+        """`count` rows at random, in their order, or all if there are no more."""
+        if count >= len(self):
+            return self
+        chosen = np.random.default_rng(seed).choice(len(self), count, replace=False)
+        return self.subset(np.sort(chosen))
+
+    def centred(self, origin: list[float] | None) -> Self:
+        """The rows less `origin`, which is subtracted before they become float32."""
+        view = copy.copy(self)
+        view._origin = None if origin is None else np.array(origin)
         return view
 
     def slices(self, size: int | None = None) -> Iterator[slice]:

@@ -10,7 +10,9 @@ import scipy.sparse
 from layerzoo.data.dataset import check_finite
 from layerzoo.data.rows import Rows
 
-_SAMPLE_VALUES = 2**22
+# A sample this large gives medians and deviations well enough, in a tenth of a second.
+_SAMPLE_VALUES, _FEWEST_ROWS, _MOST_ROWS = 2**22, 32, 20_000
+_SPARSE_BATCH_ROWS = 4096
 
 
 @dataclass
@@ -30,7 +32,7 @@ class Summary:
 def summarise(rows: Rows, name: str, names: Sequence[str] | None = None) -> Summary:
     low, high = np.full(rows.columns, np.inf, "float32"), np.full(rows.columns, -np.inf, "float32")
     digest = hashlib.sha256(str(rows.columns).encode())
-    for batch in rows.slices(4096 if rows.expands else None):
+    for batch in rows.slices(_SPARSE_BATCH_ROWS if rows.expands else None):
         block = rows.block(batch)
         if scipy.sparse.issparse(block):
             least, most = (np.ravel(e.toarray()) for e in (block.min(axis=0), block.max(axis=0)))
@@ -42,6 +44,5 @@ def summarise(rows: Rows, name: str, names: Sequence[str] | None = None) -> Summ
         low, high = np.minimum(low, least), np.maximum(high, most)
         for part in parts:
             digest.update(np.ascontiguousarray(part).data)
-    count = min(len(rows), max(32, _SAMPLE_VALUES // rows.columns), 20_000)
-    chosen = np.sort(np.random.default_rng(0).choice(len(rows), count, replace=False))
-    return Summary(low, high, rows.dense(chosen), digest.hexdigest())
+    count = min(max(_FEWEST_ROWS, _SAMPLE_VALUES // rows.columns), _MOST_ROWS)
+    return Summary(low, high, rows.sample(count).dense(slice(None)), digest.hexdigest())

@@ -61,15 +61,14 @@ def _dense(output: Output) -> Iterator[np.ndarray]:
 
 
 def _write_npy(output: Output, path: Path) -> None:
-    header = {
-        "descr": "<f4",
-        "fortran_order": False,
-        "shape": (len(output.dataset.rows), len(output.names)),
-    }
+    batches = _dense(output)
+    first = next(batches)
+    shape = (len(output.dataset.rows), first.shape[1])
     with path.open("wb") as file:
+        header = {"descr": first.dtype.str, "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(file, header)
-        for batch in _dense(output):
-            file.write(np.ascontiguousarray(batch, "<f4").data)
+        for batch in itertools.chain([first], batches):
+            file.write(np.ascontiguousarray(batch).data)
 
 
 def _write_npz(output: Output, path: Path) -> None:

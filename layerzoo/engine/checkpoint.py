@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +37,8 @@ class Checkpoint:
         start = time.monotonic()
         if start < self._due and not last:
             return
+        with suppress(OSError):  # The write below then fails too, and says why.
+            self.path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(self.path) as draft:
             np.savez(draft, *state(), epoch=epoch, curves=json.dumps(curves))
         self._due = start + (time.monotonic() - start) / _MOST_TIME_SPENT_SAVING

@@ -17,10 +17,10 @@ from layerzoo.engine.lookahead import map_ahead
 if TYPE_CHECKING:
     from layerzoo.data.rows import Index, Rows
 
-RESIDENT_BYTES = 2**30
-WINDOW_BYTES = 2**27
-# Rows that are read from disk together. A window mixes thousands of such runs.
-_RUN_BYTES = 2**15
+# Data up to this size stays on the device. Larger data passes through in windows.
+RESIDENT_BYTES, WINDOW_BYTES = 2**30, 2**27
+# Rows on disk are read in runs, for speed. A window mixes many runs, in case the file is sorted.
+_RUN_BYTES, _FEWEST_RUNS = 2**15, 1024
 
 
 @dataclass
@@ -36,6 +36,13 @@ class Examples:
     rows: Rows
     targets: Rows | None = None
     prepare: Callable[[Any], Any] = lambda inputs: inputs
+
+    def read(self, index: Index) -> Any:
+        inputs = self.rows.read(index)
+        return inputs if self.targets is None else (inputs, self.targets.read(index))
+
+    def prepared(self, data: Any) -> Any:
+        return self.prepare(data) if self.targets is None else (self.prepare(data[0]), data[1])
 
 
 class Window(NamedTuple):
@@ -60,9 +67,11 @@ class Feed:
         stays = size <= WINDOW_BYTES if rows.expands else self._fits
         self._resident = None
         if self.steps == 1:
-            self._resident = self._upload(np.arange(self.batch_size) % self._count, 1)
+            self._resident = self._upload(
+                np.arange(self.batch_size) % self._count, (1, self.batch_size)
+            )
         elif stays and shards == 1:
-            self._resident = self._prepared(backend.upload(self._read, slice(None)), sparse=False)
+            self._resident = self._upload(slice(None))
 
     def windows(self, rng: np.random.Generator) -> Iterator[Window]:
         """One epoch."""
@@ -76,42 +85,31 @@ class Feed:
 
     def batch(self, data: Any, position: Any) -> Any:
         """The batch at one entry of a window's `order`. For use in a compiled function."""
-        pick = (
-            (lambda a: ops.squeeze(a, 0))
-            if self.steps == 1
-            else (lambda a: ops.take(a, position, axis=0))
+        batch = keras.tree.map_structure(
+            lambda a: ops.squeeze(a, 0) if self.steps == 1 else ops.take(a, position, axis=0), data
         )
-        return self._prepared(keras.tree.map_structure(pick, data), sparse=True)
+        return self._examples.prepared(batch) if self._examples.rows.entries else batch
 
     def _streamed(self, rng: np.random.Generator) -> Iterator[Window]:
         most = max(1, WINDOW_BYTES // (self._row_bytes * self.batch_size))
         span = math.ceil(self.steps / math.ceil(self.steps / most))
         size = span * self.batch_size
-        run = 1 if self._fits else max(1, min(_RUN_BYTES // self._row_bytes, size // 1024))
+        run = 1 if self._fits else max(1, min(_RUN_BYTES // self._row_bytes, size // _FEWEST_RUNS))
         runs = rng.permutation(math.ceil(self._count / run))
         order = np.ravel(runs[:, None] * run + np.arange(run))
         order = np.resize(order[order < self._count], self.steps * self.batch_size)
 
         def load(start: int) -> Window:
             index = order[start : start + size]
-            data = self._upload(np.resize(rng.permutation(index) if run > 1 else index, size), span)
+            mixed = np.resize(rng.permutation(index) if run > 1 else index, size)
+            data = self._upload(mixed, (span, self.batch_size))
             return Window(data, np.arange(span, dtype="int32"), len(index) // self.batch_size)
 
         starts = range(0, len(order), size)
         # Processes must launch their work in the same order, which threads would not keep.
         return map(load, starts) if backend.shard_count() > 1 else map_ahead(load, starts, 1)
 
-    def _read(self, index: Index) -> Any:
-        inputs, targets = self._examples.rows.read(index), self._examples.targets
-        return inputs if targets is None else (inputs, targets.read(index))
-
-    def _upload(self, index: np.ndarray, steps: int) -> Any:
-        data = backend.upload(self._read, index, (steps, self.batch_size))
-        return self._prepared(data, sparse=False)
-
-    def _prepared(self, data: Any, sparse: bool) -> Any:
-        """Dense rows are prepared on arrival. Sparse ones may swell, so they wait for the batch."""
-        if sparse != bool(self._examples.rows.entries):
-            return data
-        prepare = self._examples.prepare
-        return prepare(data) if self._examples.targets is None else (prepare(data[0]), data[1])
+    def _upload(self, index: Index, shape: tuple[int, int] | None = None) -> Any:
+        """Dense rows are prepared once, here. Sparse ones may swell, so they wait for `batch`."""
+        data = backend.upload(self._examples.read, index, shape)
+        return data if self._examples.rows.entries else self._examples.prepared(data)

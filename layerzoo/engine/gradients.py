@@ -3,7 +3,7 @@
 Keras's optimisers cannot run on loop-carried values on TensorFlow, so the two rules are here.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import keras
@@ -45,7 +45,7 @@ class Descent:
     """A step down the gradient of a loss.
 
     Args:
-        loss: A function of the batch.
+        loss: A function of the batch, which gives a scalar or named terms.
         weights: What to optimise.
         others: The other variables that the loss uses. It may assign to them.
         rates: The learning rate of each weight.
@@ -74,11 +74,13 @@ class Descent:
     def __call__(self, batch: Any, progress: Tensor) -> dict[str, Tensor]:
         before = [(variable, variable.value) for variable in self._others]
 
-        def pure(values: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        def pure(values: list[Tensor]) -> tuple[Tensor, Any]:
             with keras.StatelessScope([*zip(self._weights, values, strict=True), *before]):
-                return self._loss(batch), [variable.value for variable in self._others]
+                terms = _as_terms(self._loss(batch))
+                return terms["loss"], (terms, [variable.value for variable in self._others])
 
-        (loss, after), gradients = backend.value_and_grad(pure, [w.value for w in self._weights])
+        current = [weight.value for weight in self._weights]
+        (_, (terms, after)), gradients = backend.value_and_grad(pure, current)
         for variable, value in zip(self._others, after, strict=True):
             variable.assign(value)
         self._count.assign_add(1.0)
@@ -89,7 +91,7 @@ class Descent:
             shrinks = self._decay and weight.ndim > 1
             kept = weight * (1 - factor * self._decay) if shrinks else weight
             weight.assign(kept - self._move(gradient, moments, rate * factor))
-        return {"loss": loss}
+        return terms
 
     def _move(self, gradient: Tensor, moments: list[keras.Variable], rate: Tensor) -> Tensor:
         if self._optimizer == "sgd":
@@ -106,6 +108,11 @@ class Descent:
             * mean
             * ops.rsqrt(square + _EPSILON**2 / unbias_2)
         )
+
+
+def _as_terms(loss: Tensor | Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The terms by name. The one called `loss` is lowered, which by default is their sum."""
+    return {"loss": sum(loss.values()), **loss} if isinstance(loss, Mapping) else {"loss": loss}
 
 
 def _zeros(shape: tuple[int, ...]) -> keras.Variable:

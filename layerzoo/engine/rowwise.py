@@ -10,22 +10,26 @@ from typing import TYPE_CHECKING, Any
 import keras
 
 from layerzoo.engine.backends import backend
+from layerzoo.engine.guard import guarded
 from layerzoo.engine.lookahead import map_ahead
 from layerzoo.engine.progress import progress_bar
 
 if TYPE_CHECKING:
     from layerzoo.data import Rows
 
-_CPU_BATCH_BYTES = 2**26
-_GPU_BATCH_BYTES = 2**31
-_MOST_ROWS = 2048
+# The working memory of a batch, and its most rows. Past these a device gets no faster.
+_CPU_BATCH, _GPU_BATCH = (2**26, 2048), (2**31, 16_384)
+_FEWEST_ROWS = 16
+# Gathers and counts run on one core each, so several batches go at once.
+_THREADS = min(2 * (os.cpu_count() or 1), 8)
 _BATCHES_WORTH_A_BAR = 50
 
 
 def batch_rows(working_bytes: int, gpu: bool = False) -> int:
     """How many rows to take at once: a power of two that keeps their working memory small."""
-    fitting = (_GPU_BATCH_BYTES if gpu else _CPU_BATCH_BYTES) // working_bytes
-    return min(_MOST_ROWS * (8 if gpu else 1), 1 << max(4, fitting.bit_length() - 1))
+    memory, most = _GPU_BATCH if gpu else _CPU_BATCH
+    fitting = max(_FEWEST_ROWS, memory // working_bytes)
+    return min(most, 1 << (fitting.bit_length() - 1))
 
 
 class Rowwise:
@@ -52,9 +56,11 @@ class Rowwise:
         cold = self._compiled is None
         if self._compiled is None:
             example = rows.read(slice(0, 1))
-            self._compiled = backend.compile_rowwise(self._function, self._variables, example)
+            with guarded():
+                self._compiled = backend.compile_rowwise(self._function, self._variables, example)
         compiled = self._compiled
 
+        @guarded()
         def run(part: slice) -> Any:
             batch = rows.read(part)
             if check:
@@ -69,7 +75,6 @@ class Rowwise:
             return
         long = len(parts) >= _BATCHES_WORTH_A_BAR
         with progress_bar(title, len(parts)) if long else nullcontext(lambda _: None) as advance:
-            # Gathers and counts run on one core each, so several batches go at once.
-            for result in map_ahead(run, parts, threads=min(2 * (os.cpu_count() or 1), 8)):
+            for result in map_ahead(run, parts, _THREADS):
                 advance(1)
                 yield result

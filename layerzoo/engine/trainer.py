@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -17,13 +17,21 @@ from layerzoo.errors import LayerzooError
 from layerzoo.layers.protocol import Tensor
 from layerzoo.records import SECONDS
 
-Step = Callable[[Any, Tensor], dict[str, Tensor]]
+Step = Callable[[Any, Tensor], Mapping[str, Tensor]]
 
 _MOST_METRICS = 8
+# Short enough for the bar to move and Ctrl-C to be heard.
 _SECONDS_A_CALL = 0.5
+# Processes must all make the same calls, so they cannot go by their own clocks.
+_STEPS_A_SHARED_CALL = 256
+# A loss this many times its first value has diverged, though it is still finite.
 _EXPLOSION = 1e4
-_LONG_JOB_STEPS = 500
-_LONG_JOB_BYTES = 2**27
+# From this many steps, or this much data, XLA repays the half second that it takes to compile.
+_LONG_JOB_STEPS, _LONG_JOB_BYTES = 4000, 2**27
+
+
+class DivergedError(LayerzooError):
+    """The weights are lost, so there is no point in going on from them."""
 
 
 class Trainer:
@@ -95,16 +103,16 @@ class Trainer:
         return [np.asarray(value) for value in backend.localise(self._state)]
 
     def _calls(self, window: Window, position: int, epoch: int) -> Iterator[tuple[int, np.ndarray]]:
-        """Run a window in calls short enough for the bar to move and Ctrl-C to be heard."""
+        """Run a window in short calls. Yields the steps of each, and the sums of its metrics."""
         first, order = 0, backend.replicate(window.order)
         while first < window.steps:
             last, start = min(first + self._stride, window.steps), time.perf_counter()
             bounds = backend.replicate(np.array([first, last, position], "int32"))
             self._state, report = self._attempt(window.data, order, bounds, epoch)
             self._check(report, last - first, epoch)
-            # All processes must make the same calls, so they cannot go by their own clocks.
             pace = (last - first) / (time.perf_counter() - start)
-            self._stride = math.ceil(pace * _SECONDS_A_CALL) if backend.shard_count() == 1 else 256
+            alone = backend.shard_count() == 1
+            self._stride = math.ceil(pace * _SECONDS_A_CALL) if alone else _STEPS_A_SHARED_CALL
             yield last - first, report[:_MOST_METRICS]
             first = last
 
@@ -126,8 +134,8 @@ class Trainer:
         if not np.isfinite(report).all() or loss > _EXPLOSION * self._first_loss:
             raise self._diverged(epoch)
 
-    def _diverged(self, epoch: int) -> LayerzooError:
-        return LayerzooError(
+    def _diverged(self, epoch: int) -> DivergedError:
+        return DivergedError(
             f"Training diverged in {self._title} at epoch {epoch}. Lower its learning_rate."
         )
 

@@ -1,14 +1,13 @@
 """The base class that keeps layers short."""
 
-import math
-import random
-from collections.abc import Mapping
-from types import MappingProxyType
-from typing import Any, ClassVar, Self
+import secrets
+from typing import Any, Self
 
 import keras
 
-from layerzoo.layers.protocol import InputRange, trains_by_steps
+from layerzoo.layers.building import KERAS_OPTIONS, build_layer
+from layerzoo.layers.hints import Hints
+from layerzoo.layers.protocol import Variable, trains_by_steps
 from layerzoo.options import (
     REQUIRED,
     Count,
@@ -21,51 +20,30 @@ from layerzoo.options import (
 )
 from layerzoo.profile import Profile
 
-_STEP_OPTIONS = ("epochs", "batch_size", "learning_rate")
-_SHARED_OPTIONS = (*_STEP_OPTIONS, "seed")
-_KERAS_OPTIONS = ("name", "dtype", "trainable")
+_SHARED_OPTIONS = ("epochs", "batch_size", "learning_rate", "seed")
 
 
-class LayerBase(keras.layers.Layer):
-    """A Keras layer with all of `PretrainableLayer` but the mathematics.
+class LayerBase(Hints, keras.layers.Layer):
+    """A `PretrainableLayer` with all but the mathematics. It inherits every default of `Hints`.
 
     The arguments of a subclass's `__init__` are its options. They are checked against their
-    annotations and become the config. Class attributes set the defaults of the shared options.
-
-    Args:
-        epochs: Passes over the data. By default `usual_epochs`, or more if small data would
-            otherwise get fewer than `min_steps` updates.
-        batch_size: Rows in a step.
-        learning_rate: The size of a step.
-        seed: Seeds `self.rng`. By default it derives from the seed of the stack.
+    annotations and become the config. Every subclass also takes `seed`, and one that trains by
+    steps `epochs`, `batch_size` and `learning_rate`. Class attributes set the defaults of those.
 
     Attributes:
+        seed: For NumPy. By default it derives from the seed of the stack.
         rng: The seed generator to pass to `keras.random`.
-        progress: A variable that the engine raises from 0 to 1 over the training, for schedules.
     """
 
-    epochs: Any = None
-    batch_size: Any = 128
-    learning_rate: Any = 3e-3
-    usual_epochs: ClassVar[int] = 10
-    min_steps: ClassVar[int] = 1000
-
-    input_range: InputRange = "any"
-    accepts_sparse = False
-    differentiable = True
-    stores_training_rows = False
-
-    _shared: Mapping[str, Any] = MappingProxyType({})
+    seed: Any = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        options = cls.options()
+        """Check and note the options here, since `__init__` belongs to the subclass."""
         given = dict(zip(options_of(cls.__init__), args, strict=False)) | kwargs
-        given = {name: value for name, value in given.items() if name not in _KERAS_OPTIONS}
-        checked = check_options(cls.__name__, given, options)
+        given = {name: value for name, value in given.items() if name not in KERAS_OPTIONS}
         layer = super().__new__(cls, *args, **kwargs)
-        defaults = {name: o.default for name, o in options.items() if o.default is not REQUIRED}
         # Keras would wrap a dict that it sees assigned, and JSON would not take the wrapper.
-        object.__setattr__(layer, "_config", defaults | checked)
+        vars(layer).update(_given=check_options(cls.__name__, given, cls.options()), _stored={})
         return layer
 
     def __init__(
@@ -78,17 +56,15 @@ class LayerBase(keras.layers.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.epochs = epochs or self.epochs
-        self.batch_size = batch_size or self.batch_size
-        self.learning_rate = learning_rate or self.learning_rate
-        self.seed = seed
-        for name, value in self._shared.items():
-            setattr(self, name, value)
-        self.input_profile = Profile(rows=0, columns=0)
+        passed = (epochs, batch_size, learning_rate, seed)
+        for name, value in zip(_SHARED_OPTIONS, passed, strict=True):
+            # What the caller gave wins, even if the subclass does not pass it on.
+            value = value if self._given.get(name) is None else self._given[name]
+            if value is not None:
+                setattr(self, name, value)
         self.rng = keras.random.SeedGenerator(
-            random.randrange(2**31) if self.seed is None else int(self.seed) % 2**31
+            secrets.randbits(31) if self.seed is None else int(self.seed) % 2**31
         )
-        object.__setattr__(self, "_pretrain_weights", {})
         self.progress = self.add_pretrain_weight((), "zeros", "progress", stored=False)
 
     @classmethod
@@ -97,37 +73,37 @@ class LayerBase(keras.layers.Layer):
         found: dict[str, Option] = {}
         for ancestor in cls.__mro__[: cls.__mro__.index(LayerBase)]:
             if "__init__" in vars(ancestor):
-                found |= {
-                    k: v
-                    for k, v in options_of(vars(ancestor)["__init__"]).items()
-                    if k not in found
-                }
+                for name, option in options_of(vars(ancestor)["__init__"]).items():
+                    found.setdefault(name, option)
         for name, option in options_of(LayerBase.__init__).items():
-            if name not in _STEP_OPTIONS or trains_by_steps(cls):
-                found.setdefault(name, option._replace(default=getattr(cls, name, None)))
-        return {name: option for name, option in found.items() if name not in _KERAS_OPTIONS}
+            if name == "seed" or trains_by_steps(cls):
+                found.setdefault(name, option._replace(default=getattr(cls, name)))
+        return {name: option for name, option in found.items() if name not in KERAS_OPTIONS}
 
     def get_config(self) -> dict[str, Any]:
-        shared = {name: getattr(self, name) for name in _SHARED_OPTIONS if name in self._config}
-        return self._config | {name: plain(value) for name, value in shared.items()}
+        options = self.options()
+        defaults = {name: o.default for name, o in options.items() if o.default is not REQUIRED}
+        shared = {n: plain(getattr(self, n)) for n in _SHARED_OPTIONS if n in options}
+        return defaults | self._given | shared
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        """A subclass's `__init__` may fix an option, or take no `**kwargs`. So it gets only those
-        that differ from their defaults, and the shared options go past it."""
-        options, named = cls.options(), options_of(cls.__init__)
-        # This also keeps a stored config from reaching Keras's own options.
-        config = check_options(cls.__name__, config, options)
-        shared = {name: config[name] for name in _SHARED_OPTIONS if config.get(name) is not None}
-        own = {
+        # The check also keeps a stored config from reaching Keras's own options.
+        config = check_options(cls.__name__, config, cls.options())
+        layer = cls.__new__(cls, **config)
+        cls.__init__(layer, **cls._arguments_from(config))
+        return layer
+
+    @classmethod
+    def _arguments_from(cls, config: dict[str, Any]) -> dict[str, Any]:
+        """A subclass may fix an inherited option, or take no `**kwargs`. So its `__init__` gets
+        the options that it names, and inherited ones only where the user changed them."""
+        named, options = options_of(cls.__init__), cls.options()
+        return {
             name: value
             for name, value in config.items()
             if name in named or (name not in _SHARED_OPTIONS and value != options[name].default)
         }
-        layer = cls.__new__(cls, **own)
-        object.__setattr__(layer, "_shared", shared)
-        cls.__init__(layer, **own)
-        return layer
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Keras would pickle by the class's name, which only a registered class can be found by.
@@ -142,7 +118,7 @@ class LayerBase(keras.layers.Layer):
         *,
         stored: bool = True,
         **kwargs: Any,
-    ) -> keras.Variable:
+    ) -> Variable:
         """Add state that is neither served nor fine-tuned, such as a decoder's bias.
 
         If `pretrain_loss` reads a stored one and does not assign to it, it is optimised too.
@@ -153,54 +129,25 @@ class LayerBase(keras.layers.Layer):
         weight = self.add_weight(
             shape=shape, initializer=initializer, name=name, trainable=False, **kwargs
         )
-        self._pretrain_weights[id(weight)] = stored
+        self._stored[id(weight)] = stored
         return weight
 
     @property
-    def stored_weights(self) -> list[keras.Variable]:
-        """The weights that the zoo keeps."""
-        return [w for w in self.weights if self._pretrain_weights.get(id(w), True)]
+    def stored_weights(self) -> list[Variable]:
+        return [w for w in self.weights if self._stored.get(id(w), True)]
 
     @property
-    def learned_weights(self) -> list[keras.Variable]:
-        """The weights that a gradient may move in pretraining."""
+    def learned_weights(self) -> list[Variable]:
         return [
             w
             for w in self.weights
-            if w.trainable or (self._pretrain_weights.get(id(w)) and "float" in w.dtype)
+            if w.trainable or (self._stored.get(id(w)) and "float" in w.dtype)
         ]
 
-    def defaults_for(self, profile: Profile) -> dict[str, Any]:
-        if not trains_by_steps(self):
-            return {}
-        steps_per_epoch = math.ceil(profile.rows / (self.batch_size or profile.rows))
-        return {"epochs": max(self.usual_epochs, math.ceil(self.min_steps / steps_per_epoch))}
 
-    def output_profile(self, profile: Profile) -> Profile:
-        return Profile(profile.rows, getattr(self, "units", None) or profile.columns)
-
-    def memory_needed(self, profile: Profile) -> dict[str, float]:
-        units = self.output_profile(profile).columns if hasattr(self, "units") else 0
-        batch = min(self.batch_size or profile.rows, profile.rows)
-        # Weights, their gradient and two moments, and a copy of each in flight.
-        return {
-            "units": 28 * profile.columns * units,
-            "batch_size": 16 * batch * (profile.columns + units),
-        }
-
-    def rows_needed(self, profile: Profile) -> int:
-        return profile.rows
-
-    def working_bytes(self) -> int:
-        return 2 * self.input_profile.row_bytes + self.output_profile(self.input_profile).row_bytes
-
-
-def _restore(
-    cls: type[LayerBase], config: dict[str, Any], profile: Profile, weights: Any
-) -> LayerBase:
-    layer = cls.from_config(config)
-    if weights is not None:
-        layer.input_profile = profile
-        layer.build((None, profile.columns))
-        layer.set_weights(weights)
+def _restore(cls: type[LayerBase], config: dict[str, Any], profile: Profile, weights: Any) -> Any:
+    if weights is None:
+        return cls.from_config(config)
+    layer: Any = build_layer(cls, config, profile)
+    layer.set_weights(weights)
     return layer

@@ -10,26 +10,25 @@ from keras import ops
 from layerzoo.engine.backends import backend
 from layerzoo.layers.protocol import Tensor
 
-_MOST_DRAWS_A_STEP = 64
-
 
 class _Stream(keras.random.SeedGenerator):
     """The seeds of one pass through a loop. It has no variable, which a loop could not change."""
 
-    def __init__(self, seed: Tensor, step: Tensor) -> None:
-        self._seed, self._offset = seed, ops.cast((step + 1) * _MOST_DRAWS_A_STEP, seed.dtype)
+    def __init__(self, keys: Tensor, step: Tensor) -> None:
+        self._keys, self._step, self._draws = keys, ops.cast(step, keys.dtype), 0
 
     def next(self, ordered: bool = True) -> Tensor:
-        self._offset = self._offset + 1
-        return ops.stack([self._seed[0] + self._offset, self._seed[1]])
+        self._draws += 1
+        return ops.stack([self._keys[0] + self._step, self._keys[1] + self._draws])
 
 
 def repeat(times: int, step: Callable[[Tensor, Any, Any], Any], state: Any, rng: Any) -> Any:
     """Run `state = step(i, state, rng)` in a compiled loop, with fresh random draws each time."""
     if not times:
         return state
-    seed = rng.next()
-    return backend.in_order(0, times, lambda i, carried: step(i, carried, _Stream(seed, i)), state)
+    # The keys are drawn, not counted, so that a loop within a loop cannot meet the outer's seeds.
+    keys = ops.cast(keras.random.randint((2,), 0, 2**30, seed=rng), rng.next().dtype)
+    return backend.in_order(0, times, lambda i, carried: step(i, carried, _Stream(keys, i)), state)
 
 
 def uniform(shape: tuple[int, ...], rng: Any) -> Tensor:

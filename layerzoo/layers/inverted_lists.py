@@ -11,7 +11,10 @@ from layerzoo.layers.protocol import Tensor
 from layerzoo.layers.sparse import SparseCodes, to_csr
 from layerzoo.ops import densify
 
+# The dense matrix takes this many of the fullest columns for each entry of a row.
 _CROWDED_PER_ENTRY = 3
+# A block is about a quarter of an average list, up to this. Longer ones copy no faster.
+_LONGEST_BLOCK = 32
 
 
 class InvertedLists(keras.layers.Layer):
@@ -33,7 +36,7 @@ class InvertedLists(keras.layers.Layer):
     ) -> None:
         super().__init__(**kwargs)
         self.size, self.columns = size, columns
-        self.block = min(32, 1 << max(0, (size * entries // columns).bit_length() - 2))
+        self.block = min(_LONGEST_BLOCK, 1 << max(0, (size * entries // columns).bit_length() - 2))
         padding = min(columns, size * entries) * (self.block - 1)
         shape = ((size * entries + padding) // self.block + 1, self.block)
         fixed = {"initializer": "zeros", "trainable": False}

@@ -1,46 +1,20 @@
-"""All that the stacker knows of a layer."""
+"""What the core needs of a layer."""
 
-from collections.abc import Iterator
-from typing import Any, Literal, Protocol, runtime_checkable
-
-from layerzoo.profile import Profile
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol, Self, runtime_checkable
 
 Tensor = Any
-InputRange = Literal["any", "unit", "standard"]
+Variable = Any
 
 
 @runtime_checkable
 class PretrainableLayer(Protocol):
-    """A Keras layer that can be trained without labels. `LayerBase` supplies the defaults.
+    """A Keras layer that can be trained without labels.
 
-    A layer learns through at least one of these methods:
-
-    - `pretrain_step(x)` makes one update, by assigning to variables, and returns a dict of scalars.
-    - `pretrain_loss(x)` returns a scalar, which the core differentiates and optimises.
-    - `pretrain_start(data)` and `pretrain_end(data)` run once, eagerly, on a `TrainingData`.
-
-    If it has `decode(h)`, which maps codes back to its input, its stack can be inverted.
+    It has at least one way to learn: `pretrain_step`, `pretrain_loss`, `pretrain_start` or
+    `pretrain_end`. With `decode`, its stack can be inverted. All else is an optional hint, listed
+    with its default in `lz.Hints`. `lz.LayerBase` is a convenience, and not required.
     """
-
-    epochs: int | None
-    batch_size: int | None
-    learning_rate: float | None
-    seed: int | None
-
-    input_profile: Profile
-    """Set by the core before `build`."""
-
-    input_range: InputRange
-    """What the stack must deliver: values in [0, 1], standardised columns, or anything."""
-
-    accepts_sparse: bool
-    """Whether sparse codes arrive as `SparseCodes`. Otherwise each batch is made dense."""
-
-    differentiable: bool
-    """Whether fine-tuning can pass a gradient through `call`."""
-
-    stores_training_rows: bool
-    """Whether whoever has the weights can read training rows from them."""
 
     def build(self, input_shape: tuple[int | None, int]) -> None:
         """Create all state."""
@@ -52,23 +26,16 @@ class PretrainableLayer(Protocol):
         """The options that make this layer again, as JSON values."""
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "PretrainableLayer":
+    def from_config(cls, config: dict[str, Any]) -> Self:
         """A new, untrained layer with these options."""
 
-    def defaults_for(self, profile: Profile) -> dict[str, Any]:
-        """Values, suited to this input, for the options that were left at `None`."""
+    @property
+    def weights(self) -> Sequence[Variable]:
+        """What it has learnt. Keras supplies this."""
 
-    def output_profile(self, profile: Profile) -> Profile:
-        """The codes that this input would give. Raises if the options cannot work on it."""
-
-    def memory_needed(self, profile: Profile) -> dict[str, float]:
-        """The bytes that training needs, under the options that would lower them."""
-
-    def rows_needed(self, profile: Profile) -> int:
-        """How many rows the layer learns from. If all layers need few, the stacker samples."""
-
-    def working_bytes(self) -> int:
-        """The memory that `call` uses for each row, which sizes the batches of `transform`."""
+    @property
+    def variables(self) -> Sequence[Variable]:
+        """Its weights and its random state. Keras supplies this."""
 
 
 class TrainingData(Protocol):
@@ -86,12 +53,43 @@ class TrainingData(Protocol):
         """Every row once, in order."""
 
     def codes(self) -> Any:
-        """The layer's codes of all rows, as it encodes now.
+        """The layer's codes of all rows, as it encodes now."""
 
-        `pretrain_end` may change them in place and return them, which saves the stacker a pass.
-        """
+
+@runtime_checkable
+class HasStep(Protocol):
+    def pretrain_step(self, x: Tensor) -> Mapping[str, Tensor]:
+        """Make one update, by assigning to variables. Returns scalars, which become curves."""
+
+
+@runtime_checkable
+class HasLoss(Protocol):
+    def pretrain_loss(self, x: Tensor) -> Tensor | Mapping[str, Tensor]:
+        """A scalar for the core to lower. Named terms are summed, unless one is called `loss`."""
+
+
+@runtime_checkable
+class HasStart(Protocol):
+    def pretrain_start(self, data: TrainingData) -> None:
+        """Runs once, eagerly, before any step."""
+
+
+@runtime_checkable
+class HasEnd(Protocol):
+    def pretrain_end(self, data: TrainingData) -> Any:
+        """Runs once, eagerly, at the end. Returning the codes of all rows saves the core a pass."""
+
+
+@runtime_checkable
+class HasDecoder(Protocol):
+    def decode(self, h: Tensor) -> Tensor:
+        """Map codes back to the layer's input."""
 
 
 def trains_by_steps(layer: object) -> bool:
     """Whether a layer, or a layer class, has a step for the engine to run."""
-    return hasattr(layer, "pretrain_step") or hasattr(layer, "pretrain_loss")
+    return isinstance(layer, HasStep | HasLoss)
+
+
+def can_learn(layer: object) -> bool:
+    return isinstance(layer, HasStep | HasLoss | HasStart | HasEnd)

@@ -6,14 +6,17 @@ from dataclasses import dataclass, field
 from importlib import metadata
 from typing import Any
 
+import keras
 import pluggy
 
 from layerzoo.errors import LayerzooError, unknown
 from layerzoo.layers import hooks
 from layerzoo.layers.base import LayerBase
 from layerzoo.layers.dense import Dense
+from layerzoo.layers.protocol import PretrainableLayer, can_learn
 from layerzoo.layers.specs import parse_spec
 from layerzoo.options import REQUIRED, Option, options_of
+from layerzoo.records import StageRecord
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,10 @@ class Entry:
 
     @property
     def options(self) -> dict[str, Option]:
-        return options_of(self.make) if self.is_recipe else self.make.options()  # type: ignore[attr-defined]
+        if not isinstance(self.make, type):
+            return options_of(self.make)
+        is_based = issubclass(self.make, LayerBase)
+        return self.make.options() if is_based else options_of(self.make.__init__)  # type: ignore
 
 
 # Distillation builds its stacks from this. It cannot be pretrained, so no spec names it.
@@ -48,22 +54,20 @@ class Plugins:
 @functools.cache
 def plugins() -> Plugins:
     """Load every plugin, one at a time so that a broken one leaves the rest working."""
-    found = Plugins()
+    found, manager = Plugins(), pluggy.PluginManager(hooks.PROJECT)
+    manager.add_hookspecs(hooks)
     for point in metadata.entry_points(group=hooks.PROJECT):
         package = point.dist.name if point.dist else point.module
-        manager = pluggy.PluginManager(hooks.PROJECT)
-        manager.add_hookspecs(hooks)
+        title, others = f"{point.module} ({package})", manager.get_plugins()
         try:
-            manager.register(point.load())
+            manager.register(point.load(), title)
             manager.check_pending()
-            offers = manager.hook.layerzoo_layers() + manager.hook.layerzoo_recipes()
-            found.entries += [
-                Entry(name.lower(), make, package)
-                for offer in offers
-                for name, make in offer.items()
-            ]
+            for hook in ("layerzoo_layers", "layerzoo_recipes"):
+                for offer in manager.subset_hook_caller(hook, others)():
+                    found.entries += [Entry(n.lower(), make, package) for n, make in offer.items()]
         except Exception as error:
-            found.broken[f"{point.module} ({package})"] = f"{type(error).__name__}: {error}"
+            manager.unregister(name=title)
+            found.broken[title] = f"{type(error).__name__}: {error}"
     return found
 
 
@@ -93,7 +97,7 @@ def find(name: str) -> Entry:
     return matches[0]
 
 
-def layer(spec: str, /, **options: Any) -> LayerBase:
+def layer(spec: str, /, **options: Any) -> Any:
     """A new, untrained layer.
 
     >>> layer("rfn:dropout=0.25", units=64).units
@@ -118,8 +122,9 @@ def entry_of(layer_class: type) -> Entry:
     return Entry(layer_class.__name__, layer_class, None)
 
 
-def stored_class(name: str, package: str | None) -> type[LayerBase]:
+def stored_class(record: StageRecord) -> type[PretrainableLayer]:
     """The class that a stored model names. It is looked up, never imported."""
+    name, package = record.layer, record.package
     candidates = [e for e in (*plugins().entries, _DENSE) if e.name == name and not e.is_recipe]
     for entry in candidates:
         if entry.package == package or len(candidates) == 1:
@@ -128,12 +133,13 @@ def stored_class(name: str, package: str | None) -> type[LayerBase]:
         causes = [why for plugin, why in plugins().broken.items() if f"({package})" in plugin]
         repair = f"which failed to load: {causes[0]}" if causes else "which you need to install"
         raise LayerzooError(f"The layer {name!r} comes from the package {package!r}, {repair}.")
-    for defined in reversed(list(_subclasses(LayerBase))):
-        if defined.__name__ == name:
+    # The newest class wins, as a notebook cell that is run again defines its class anew.
+    for defined in reversed(list(_subclasses(keras.layers.Layer))):
+        if defined.__name__.lower() == record.class_name.lower() and can_learn(defined):
             return defined
     raise LayerzooError(
-        f"The layer {name!r} was defined in a script. Define it, as there, before you load the "
-        "model."
+        f"The layer {name!r} was defined in a script, as the class {record.class_name}. Define it, "
+        "as there, before you load the model."
     )
 
 

@@ -1,6 +1,6 @@
 """A stack that has been taught a task."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -8,12 +8,15 @@ import msgspec
 import numpy as np
 from keras import ops
 
+from layerzoo.engine.guard import guarded
 from layerzoo.errors import LayerzooError
-from layerzoo.layers.protocol import Tensor
+from layerzoo.layers.protocol import Tensor, Variable
 from layerzoo.layers.sparse import SparseCodes
 from layerzoo.models.model import Model, join
+from layerzoo.models.precision import with_origin
 from layerzoo.models.stack import Stack
 from layerzoo.models.stage import Stage
+from layerzoo.models.tasks import TASKS, Classify, Task
 from layerzoo.ops import project
 from layerzoo.records import Architecture, Provenance
 
@@ -24,9 +27,11 @@ class FineTuned(Model):
 
     Attributes:
         body: The fine-tuned stack, which shares this model's weights.
-        task: `"classify"`, `"regress"` or `"reconstruct"`.
+        task: `"classify"`, `"regress"` or `"reconstruct"`. `objective` is the task's object.
         classes: A classifier's labels, in the order of its probabilities.
     """
+
+    body: Stack
 
     def __init__(
         self, architecture: Architecture, provenance: Provenance, stages: Sequence[Stage]
@@ -34,12 +39,12 @@ class FineTuned(Model):
         super().__init__(architecture, provenance, stages)
         assert architecture.head
         self.head, self.task = architecture.head, architecture.head.task
-        self.classes = None if self.head.classes is None else np.array(self.head.classes)
-        # Its stages are tracked already.
+        self.objective: Task = TASKS[self.task](self.head)
+        self.classes = self.objective.classes
         body = Stack(msgspec.structs.replace(architecture, head=None), provenance, stages)
-        object.__setattr__(self, "body", body)
-        if self.task != "reconstruct":
-            shape = (sum(map(self.body.units, self.head.taps or [len(stages)])), self.head.outputs)
+        self.__dict__.update(body=body)  # Keras tracks its stages already.
+        if not self.objective.decodes:
+            shape = (sum(map(body.units, self.head.taps or [len(stages)])), self.head.outputs)
             self.kernel = self.add_weight(shape=shape, initializer="zeros", name="kernel")
             self.bias = self.add_weight(shape=shape[1:], initializer="zeros", name="bias")
 
@@ -54,15 +59,16 @@ class FineTuned(Model):
 
     def predict_batches(self, data: Any) -> Iterator[np.ndarray]:
         """`predict` a batch at a time, always with two dimensions."""
-        return self._run("predict", self.call, self.read(data))
+        batches = self._run("predict", self._predictions, self.read(data))
+        return (with_origin(batch, self.head.origin) for batch in batches)
 
     def classify(self, data: Any) -> np.ndarray:
         """The most probable label of each row."""
-        if self.classes is None:
+        if not isinstance(self.objective, Classify):
             raise LayerzooError(
                 f"This model was fine-tuned to {self.task}, so it has no classes. Use predict."
             )
-        return self.classes[self.predict(data).argmax(axis=1)]
+        return self.objective.labels_from(self.predict_batches(data))
 
     def transform(self, data: Any, depth: int | None = None) -> Any:
         """The codes of the fine-tuned body."""
@@ -71,52 +77,73 @@ class FineTuned(Model):
     def inverse_transform(self, codes: Any, depth: int | None = None) -> np.ndarray:
         return self.body.inverse_transform(codes, depth)
 
-    def call(self, inputs: Tensor) -> Tensor:
-        features = self.features(self._flat(inputs))
-        if self.task == "reconstruct":
-            return self.body.decode(features)
-        outputs = project(features, self.kernel) + self.bias
-        return ops.softmax(outputs) if self.task == "classify" else outputs
+    # The forward pass, which can be cut at any depth. Fine-tuning runs the part below the cut once,
+    # and trains the part above it. Predicting runs both.
 
-    def features(self, x: Tensor) -> Any:
-        """What the head reads: the top codes, or those of several depths as one sparse row."""
-        if not self.head.taps:
-            return self.body.encode(x)
+    def below(self, x: Tensor, cut: int) -> Any:
+        """The codes after `cut` stages. The head may read several depths, as one sparse row."""
+        if cut < len(self.stages) or not self.head.taps:
+            return self.body.encode(x, cut)
         indices, values, offset = [], [], 0
         for depth, stage in enumerate(self.stages, 1):
             x = stage.call(x)
             if depth in self.head.taps:
-                sparse = isinstance(x, SparseCodes)
-                own = (
-                    x.indices
-                    if sparse
-                    else ops.zeros_like(x, "int32") + ops.arange(x.shape[1], dtype="int32")
-                )
-                indices.append(own + offset)
-                values.append(x.values if sparse else x)
-                offset += self.body.units(depth)
+                codes = x if isinstance(x, SparseCodes) else _as_sparse(x)
+                indices.append(codes.indices + offset)
+                values.append(codes.values)
+                offset += stage.width
         return SparseCodes(ops.concatenate(indices, axis=1), ops.concatenate(values, axis=1))
+
+    def prepare(self, codes: Any, cut: int) -> Any:
+        """Those codes, scaled for what comes next."""
+        return self.stages[cut].prepare(codes) if cut < len(self.stages) else codes
+
+    def above(self, h: Any, cut: int, noise: Callable[[Any], Any] = lambda h: h) -> Any:
+        """What the head reads, from the prepared codes. `noise` is applied after each stage."""
+        for position, stage in enumerate(self.stages[cut:]):
+            h = noise(stage.call(h) if position else stage.encoder.call(h))
+        return h
+
+    def read_out(self, features: Any) -> Tensor:
+        """The raw outputs: logits, targets, or the rows rebuilt as the bottom layer gets them."""
+        if not self.objective.decodes:
+            return project(features, self.kernel) + self.bias
+        for stage in reversed(self.stages):
+            features = stage.decode(features, scaled=stage is self.stages[0])
+        return features
+
+    @guarded()
+    def call(self, inputs: Tensor) -> Tensor:
+        outputs = self._predictions(self._flat(inputs))
+        return outputs + np.array(self.head.origin, "float32") if self.head.origin else outputs
 
     def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
         return (input_shape[0], self.head.outputs)
 
     def serve(self, x: Tensor) -> dict[str, Tensor]:
-        return {"probabilities" if self.task == "classify" else "predictions": self.call(x)}
+        return {self.objective.output: self._predictions(x)}
 
-    def named_weights(self) -> dict[str, keras.Variable]:
-        head = (
-            {}
-            if self.task == "reconstruct"
-            else {"head.kernel": self.kernel, "head.bias": self.bias}
-        )
-        return super().named_weights() | head
+    def working_bytes(self) -> int:
+        return max(super().working_bytes(), 8 * self.head.outputs)
+
+    def named_weights(self) -> dict[str, Variable]:
+        head = () if self.objective.decodes else (self.kernel, self.bias)
+        return super().named_weights() | {f"head.{weight.name}": weight for weight in head}
 
     def __repr__(self) -> str:
         return f"<FineTuned to {self.task}: {self.body!r} → {self.head.outputs}>"
 
     __str__ = __repr__
 
+    def _predictions(self, x: Tensor) -> Tensor:
+        outputs = self.objective.present(self.read_out(self.below(x, len(self.stages))))
+        return self.stages[0].scaling.invert(outputs) if self.objective.decodes else outputs
+
 
 def encoder_of(model: Model) -> Stack:
     """A stack, or the body of a fine-tuned model."""
     return model.body if isinstance(model, FineTuned) else model
+
+
+def _as_sparse(x: Tensor) -> SparseCodes:
+    return SparseCodes(ops.zeros_like(x, "int32") + ops.arange(x.shape[1], dtype="int32"), x)

@@ -8,16 +8,21 @@ from layerzoo.data import Dataset, read
 from layerzoo.data.dataset import check_finite
 from layerzoo.data.summary import Summary
 from layerzoo.errors import LayerzooError
+from layerzoo.models.precision import with_origin
 from layerzoo.records import Inputs
 
 # Data on at least this many whole levels cannot be mistaken for fractions.
 _MANY_LEVELS = 8
 
 
-def describe_inputs(dataset: Dataset, summary: Summary, intensities: bool) -> Inputs:
-    low, high = float(summary.low.min()), float(summary.high.max())
+def describe_inputs(
+    dataset: Dataset, summary: Summary, intensities: bool, origin: list[float] | None, dtype: Any
+) -> Inputs:
+    """`summary` is of the rows less their `origin`."""
+    low = float(with_origin(summary.low, origin).min())
+    high = float(with_origin(summary.high, origin).max())
     levels: Literal["whole", "fractions"] | None = None
-    if intensities and low >= 0:
+    if intensities and low >= 0 and not origin:
         brightest = summary.sample.max(axis=1)
         if summary.whole_numbers and high >= _MANY_LEVELS and not (brightest == 1).any():
             levels = "whole"
@@ -32,6 +37,8 @@ def describe_inputs(dataset: Dataset, summary: Summary, intensities: bool) -> In
         dataset.names,
         list(dataset.label_names),
         dataset.id_name,
+        origin,
+        dtype,
     )
 
 

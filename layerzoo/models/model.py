@@ -1,6 +1,7 @@
 """What all models share: running on data, and coming apart into plain records and arrays."""
 
 import itertools
+import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
@@ -10,13 +11,16 @@ import msgspec
 import numpy as np
 from keras import ops
 
-from layerzoo.data import Dataset
+from layerzoo import migrations
+from layerzoo.data import Dataset, Rows
 from layerzoo.data.sources import with_labels
+from layerzoo.engine.guard import FORKED, guarded, is_forked
+from layerzoo.engine.limits import check_memory
 from layerzoo.engine.rowwise import Rowwise
 from layerzoo.errors import LayerzooError
 from layerzoo.layers.protocol import Tensor
 from layerzoo.models.inputs import finite_check, read_for
-from layerzoo.models.stage import Stage
+from layerzoo.models.stage import LayerClass, Stage
 from layerzoo.records import Architecture, Provenance
 
 
@@ -27,43 +31,62 @@ class Model(keras.Model):
         architecture: Its inputs and layers.
         provenance: Its data, seed and training curves.
         origin: The `name@version` that it was loaded from or last published as.
+        checkpoints: The files that its training saved. Publishing deletes them.
     """
 
     def __init__(
         self, architecture: Architecture, provenance: Provenance, stages: Sequence[Stage]
     ) -> None:
-        super().__init__()
+        super().__init__(dtype="float32")
         self.architecture, self.provenance = architecture, provenance
-        self.stages = list(stages)
+        self.stages: list[Stage] = list(stages)
         self.origin: str | None = None
-        object.__setattr__(self, "_compiled", {})  # Not for Keras to track.
+        self.__dict__.update(_compiled={}, checkpoints=[])  # These are not for Keras to track.
         self.built = True
 
     @classmethod
-    def assemble(
+    def restore(
         cls,
-        architecture: Architecture,
-        provenance: Provenance,
-        weights: Mapping[str, np.ndarray] | None = None,
-        classes: Sequence[type] = (),
+        stored: migrations.Stored,
+        arrays: dict[str, np.ndarray] | None = None,
+        classes: Sequence[LayerClass] = (),
     ) -> Self:
-        """The model that the records describe. Layers are looked up unless `classes` gives them."""
-        stages = [Stage(*pair) for pair in itertools.zip_longest(architecture.stages, classes)]
-        model = cls(architecture, provenance, stages)
-        if weights is None:
-            return model
-        for name, variable in model.named_weights().items():
-            value = weights.get(name)
-            if value is None or value.shape != tuple(variable.shape):
+        """The model of stored records and arrays, in any released format.
+
+        Args:
+            arrays: Without them the weights are fresh.
+            classes: The class of each layer. By default they are looked up.
+        """
+        if is_forked():
+            return _Unusable()  # type: ignore[return-value]
+        migrations.upgrade(stored, arrays or {})
+        architecture = msgspec.convert(stored["architecture"], Architecture)
+        parts = itertools.zip_longest(architecture.stages, architecture.widths, classes)
+        with guarded():
+            stages = [Stage.of(*part) for part in parts]
+            model = cls(architecture, msgspec.convert(stored["provenance"], Provenance), stages)
+            if arrays is not None:
+                model.assign(arrays)
+        return model
+
+    assemble = classmethod(migrations.from_first_pickle)
+
+    def records(self) -> migrations.Stored:
+        """All but the arrays, as JSON values."""
+        parts = {"architecture": self.architecture, "provenance": self.provenance}
+        return {"format": migrations.FORMAT, **msgspec.to_builtins(parts)}
+
+    def assign(self, arrays: Mapping[str, np.ndarray]) -> None:
+        for name, variable in self.named_weights().items():
+            if name not in arrays or arrays[name].shape != tuple(variable.shape):
                 raise LayerzooError(
                     f"The stored weight {name} does not fit its layer, which wants the shape "
                     f"{tuple(variable.shape)}. Use the version of the layer that made the model."
                 )
-            variable.assign(value)
-        return model
+            variable.assign(arrays[name])
 
     def serve(self, x: Tensor) -> dict[str, Tensor]:
-        """The outputs of the SavedModel, for flat rows."""
+        """The outputs of the SavedModel, for rows as `rows_of` gives them."""
         raise NotImplementedError
 
     def read(self, data: Any, label: Any = None, id: str | None = None, y: Any = None) -> Dataset:
@@ -77,6 +100,10 @@ class Model(keras.Model):
         dataset = read_for(self.architecture.inputs, data, label, id)
         return dataset if y is None else with_labels(dataset, y)
 
+    def rows_of(self, dataset: Dataset) -> Rows:
+        """The rows of data from `read`, as the bottom stage takes them."""
+        return dataset.rows.centred(self.architecture.inputs.origin)
+
     def named_weights(self) -> dict[str, keras.Variable]:
         return {
             f"{number}.{name}": weight
@@ -84,6 +111,7 @@ class Model(keras.Model):
             for name, weight in stage.named_weights().items()
         }
 
+    @guarded()
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: ops.convert_to_numpy(w) for name, w in self.named_weights().items()}
 
@@ -91,31 +119,52 @@ class Model(keras.Model):
         return max(stage.working_bytes() for stage in self.stages)
 
     def get_config(self) -> dict[str, Any]:
-        return {"records": msgspec.json.encode([self.architecture, self.provenance]).decode()}
+        return {"records": json.dumps(self.records())}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        return cls.assemble(
-            *msgspec.json.decode(config["records"], type=tuple[Architecture, Provenance])
-        )
+        return cls.restore(migrations.from_keras_config(config))
 
     def __reduce__(self) -> tuple[Any, ...]:
         classes = [type(stage.encoder) for stage in self.stages]
-        return self.assemble, (self.architecture, self.provenance, self.arrays(), classes)
+        return self.restore, (self.records(), self.arrays(), classes)
 
     def _flat(self, inputs: Tensor) -> Tensor:
-        return ops.reshape(ops.cast(inputs, "float32"), (-1, self.architecture.inputs.columns))
+        """`rows_of` for a tensor that Keras passes."""
+        raw = self.architecture.inputs
+        rows = ops.reshape(ops.cast(inputs, "float32"), (-1, raw.columns))
+        return rows - np.array(raw.origin, "float32") if raw.origin else rows
 
     def _run(self, key: str, function: Callable[[Any], Any], dataset: Dataset) -> Iterator[Any]:
-        """Batches of `function` of the rows. It is compiled once for each key."""
+        """Batches of `function` of the model's input."""
+        return self._rowwise(key, function).batches(
+            self.rows_of(dataset), "encoding", finite_check(dataset)
+        )
+
+    def _rowwise(self, key: str, function: Callable[[Any], Any]) -> Rowwise:
+        """`function`, compiled once for each key."""
         if key not in self._compiled:
             self._compiled[key] = Rowwise(function, self.variables, self.working_bytes())
-        return self._compiled[key].batches(dataset.rows, "encoding", finite_check(dataset))
+        return self._compiled[key]
+
+
+class _Unusable:
+    """A model that was unpickled in a forked worker. An error while unpickling would kill the
+    worker and leave its pool waiting, so the error comes when the model is used."""
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        def refuse(*arguments: Any, **options: Any) -> None:
+            raise LayerzooError(FORKED)
+
+        return refuse
 
 
 def join(batches: Iterator[np.ndarray], rows: int) -> np.ndarray:
     """`np.concatenate`, without holding all the batches beside the result."""
     first = next(batches)
+    repair = "Take them a batch at a time, with transform_batches or predict_batches."
+    if rows > len(first):
+        check_memory(rows * first[0].nbytes, "Holding all the results", repair)
     joined = np.empty((rows, *first.shape[1:]), first.dtype)
     joined[: len(first)], filled = first, len(first)
     for batch in batches:

@@ -8,15 +8,29 @@ import numpy as np
 from keras import ops
 
 from layerzoo.data.summary import Summary
-from layerzoo.layers.protocol import InputRange, Tensor
+from layerzoo.layers.hints import InputRange
+from layerzoo.layers.protocol import Tensor
 
-Kind = Literal["intensities", "counts", "measurements"]
+DataKind = Literal["intensities", "counts", "measurements"]
 Method = Literal["none", "linear", "logarithmic"]
 
 # A column has a heavy tail if it reaches this many robust deviations from its median.
 _HEAVY_TAIL = 12
+# Counts get a logarithm much sooner, since their noise grows with their size.
+_HEAVY_TAIL_OF_COUNTS = 2
 # No standardised training value lies further out, so a rare value cannot swamp a row.
 _FURTHEST = 8
+# One over a smaller spread would overflow float32.
+_NO_SPREAD = 1e-36
+
+# Fewer columns than this are not an image or a table of counts, where each says little alone.
+MANY_COLUMNS = 32
+# Pixels share one range: this share of them come within 2% of its bottom, and this within 10% of
+# its top. Each spans a quarter of it, unless it is on the rim, which is dark nine times in ten.
+_REACH_BOTTOM, _NEAR_BOTTOM, _REACH_TOP, _NEAR_TOP = 0.5, 0.02, 0.3, 0.9
+_LEAST_SPAN, _DARK_RIM = 0.25, 0.9
+# At least this share of counts are zero.
+_ZEROS_IN_COUNTS = 0.6
 
 
 @dataclass
@@ -74,7 +88,7 @@ def method_of(coefficients: Coefficients | None) -> Method:
     return "linear" if coefficients.tamed is None else "logarithmic"
 
 
-def kind_of(summary: Summary) -> Kind:
+def detect_kind(summary: Summary) -> DataKind:
     """What raw data is.
 
     Intensities, such as pixels, share one bounded range. Counts are mostly zeros in many columns.
@@ -86,15 +100,14 @@ def kind_of(summary: Summary) -> Kind:
     low, high = summary.low[varying].astype("float64"), summary.high[varying].astype("float64")
     bottom, span = summary.low.min(), float(summary.high.max()) - float(summary.low.min())
     at_bottom = (summary.sample[:, varying] == bottom).mean(axis=0)
-    # The rim of an image is seldom lit, and then only faintly.
-    rim = (at_bottom >= 0.9) & (varying.sum() >= 32)
+    many = varying.sum() >= MANY_COLUMNS
     if (
-        np.mean(low <= bottom + 0.02 * span) >= 0.5
-        and np.mean(high >= bottom + 0.9 * span) >= 0.3
-        and ((high - low >= span / 4) | rim).all()
+        np.mean(low <= bottom + _NEAR_BOTTOM * span) >= _REACH_BOTTOM
+        and np.mean(high >= bottom + _NEAR_TOP * span) >= _REACH_TOP
+        and ((high - low >= _LEAST_SPAN * span) | (many & (at_bottom >= _DARK_RIM))).all()
     ):
         return "intensities"
-    if bottom == 0 and varying.sum() >= 32 and at_bottom.mean() >= 0.6:
+    if bottom == 0 and many and at_bottom.mean() >= _ZEROS_IN_COUNTS:
         return "counts"
     return "measurements"
 
@@ -103,61 +116,59 @@ def in_unit_range(summary: Summary) -> bool:
     return bool(summary.low.min() >= 0 and summary.high.max() <= 1 + 1e-6)
 
 
-def fit_scaling(summary: Summary, needed: InputRange, kind: Kind | None) -> Coefficients | None:
-    """The coefficients that put rows in the range that a layer needs.
+def fit_scaling(summary: Summary, needed: InputRange, kind: DataKind | None) -> Coefficients | None:
+    """The coefficients that put rows in the range that a layer needs, or `None` if they are in it.
 
     Args:
         kind: What raw data is. `None` for codes, which change only if the layer needs it.
     """
-    low, high = summary.low.astype("float64"), summary.high.astype("float64")
     if kind is None and (needed == "any" or (needed == "unit" and in_unit_range(summary))):
         return None
     if kind == "intensities" and needed != "standard":
-        if low.min() == 0 and high.max() == 1:
-            return None
-        return Coefficients(low.min(), 1 / (high.max() - low.min() or 1))
+        low, high = float(summary.low.min()), float(summary.high.max())
+        return None if (low, high) == (0, 1) else Coefficients(low, 1 / (high - low or 1))
 
-    sample = summary.sample.astype("float64")
-    centre, spread, tamed = _tails(sample, low, high, kind)
-    sample, low, high = (
-        np.where(tamed, np.sign(v - centre) * np.log1p(np.abs(v - centre) / spread), v)
-        if tamed.any()
-        else v
-        for v in (sample, low, high)
+    # The extremes of each column, above a sample of its values.
+    values = np.vstack([summary.low, summary.high, summary.sample], dtype="float64")
+    fit = (
+        _to_unit_range if needed == "unit" or (needed, kind) == ("any", "counts") else _standardise
     )
-    if needed == "unit" or (needed == "any" and kind == "counts"):
-        origin, width = low, high - low
-    else:
-        origin = np.where(high > low, sample.mean(axis=0), low)
-        width = np.maximum(sample.std(axis=0), np.maximum(high - origin, origin - low) / _FURTHEST)
-    # A constant column is left out: no weight was trained for its other values.
-    gain = np.divide(1, width, out=np.zeros_like(width), where=(high > low) & (width > 1e-36))
-    if not tamed.any():
-        return Coefficients(origin, gain)
-    return Coefficients(
-        np.where(tamed, centre, origin),
-        np.where(tamed, 1 / spread, gain),
-        tamed,
-        gain,
-        -origin * gain,
-    )
-
-
-def _tails(
-    sample: np.ndarray, low: np.ndarray, high: np.ndarray, kind: Kind | None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each column's centre and robust spread, and whether its tail needs a logarithm."""
     if kind not in ("counts", "measurements"):
-        return low, np.ones_like(low), np.zeros(len(low), bool)
-    centre = np.median(sample, axis=0) if kind == "measurements" else low
+        return Coefficients(*fit(values))
+    centre, spread, tamed = _find_tails(values, kind)
+    if not tamed.any():
+        return Coefficients(*fit(values))
+    logarithms = np.sign(values - centre) * np.log1p(np.abs(values - centre) / spread)
+    origin, gain = fit(np.where(tamed, logarithms, values))
+    shift, first_gain = np.where(tamed, centre, origin), np.where(tamed, 1 / spread, gain)
+    return Coefficients(shift, first_gain, tamed, scale=gain, offset=-origin * gain)
+
+
+def _to_unit_range(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    low, high = values[:2]
+    return low, _gain(high - low)
+
+
+def _standardise(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    low, high, sample = values[0], values[1], values[2:]
+    mean = np.where(high > low, sample.mean(axis=0), low)
+    width = np.maximum(sample.std(axis=0), np.maximum(high - mean, mean - low) / _FURTHEST)
+    return mean, _gain(width * (high > low))
+
+
+def _gain(width: np.ndarray) -> np.ndarray:
+    """A constant column gets 0, which leaves it out: no weight was trained for its other values."""
+    return np.divide(1, width, out=np.zeros_like(width), where=width > _NO_SPREAD)
+
+
+def _find_tails(values: np.ndarray, kind: DataKind) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each column's centre and robust spread, and whether its tail needs a logarithm."""
+    low, high, sample = values[0], values[1], values[2:]
+    centre = low if kind == "counts" else np.median(sample, axis=0)
     # The median of the deviations that are not zero, which a mostly constant column still has.
     deviations = np.sort(np.abs(sample - centre), axis=0)
     middle = (len(sample) + (deviations == 0).sum(axis=0) - 1) // 2
     spread = deviations[middle, np.arange(len(low))]
-    seen = spread > 1e-36
-    reach = np.maximum(high - centre, centre - low)
-    return (
-        centre,
-        np.where(seen, spread, 1),
-        seen & (reach > (2 if kind == "counts" else _HEAVY_TAIL) * spread),
-    )
+    varies, reach = spread > _NO_SPREAD, np.maximum(high - centre, centre - low)
+    heavy = reach > spread * (_HEAVY_TAIL_OF_COUNTS if kind == "counts" else _HEAVY_TAIL)
+    return centre, np.where(varies, spread, 1), varies & heavy

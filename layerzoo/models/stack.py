@@ -8,11 +8,14 @@ import keras
 import numpy as np
 import scipy.sparse
 
-from layerzoo.data import read
+from layerzoo.data import Dataset, read
+from layerzoo.engine.guard import guarded
 from layerzoo.errors import LayerzooError
 from layerzoo.layers.protocol import Tensor
 from layerzoo.layers.sparse import SparseCodes, to_csr
+from layerzoo.models.inputs import finite_check
 from layerzoo.models.model import Model, join
+from layerzoo.models.precision import with_origin
 from layerzoo.ops import densify
 
 
@@ -32,12 +35,7 @@ class Stack(Model):
 
     def units(self, depth: int | None = None) -> int:
         """The width of the codes after `depth` layers."""
-        depth = self._checked(depth)
-        return (
-            self.stages[depth].record.input.columns
-            if depth < self.depth
-            else self.architecture.units
-        )
+        return self.stages[self._checked(depth) - 1].width
 
     def transform(self, data: Any, depth: int | None = None) -> Any:
         """The codes of `data`: a NumPy array, or a SciPy CSR matrix if they are sparse.
@@ -64,8 +62,17 @@ class Stack(Model):
                 f"The codes of layer {depth} have {self.units(depth):,} columns, and these have "
                 f"{dataset.rows.columns:,}. Pass what transform gave, with the same depth."
             )
-        batches = self._run(f"decode {depth}", lambda h: self.decode(h, depth), dataset)
-        return join(batches, len(dataset.rows))
+        decode = self._rowwise(f"decode {depth}", lambda h: self.decode(h, depth))
+        batches = decode.batches(dataset.rows, "decoding", finite_check(dataset))
+        return with_origin(join(batches, len(dataset.rows)), self.architecture.inputs.origin)
+
+    def codes_by_depth(self, dataset: Dataset) -> Iterator[Any]:
+        """The codes after each stage. Each is computed from the one before."""
+        dataset.check_finite()
+        rows = self.rows_of(dataset)
+        for stage in self.stages:
+            rows = stage.encode(rows, "encoding")
+            yield rows.block(slice(None))
 
     def input_of(self, position: int, data: Any) -> Any:
         """`data` as `stack[position]` receives it: encoded by the layers below, and scaled."""
@@ -92,6 +99,7 @@ class Stack(Model):
         for number, stage in enumerate(self.stages[:depth], 1):
             stage.check_decodes(number)
 
+    @guarded()
     def call(self, inputs: Tensor) -> Tensor:
         codes = self.encode(self._flat(inputs))
         return densify(codes, self.units()) if isinstance(codes, SparseCodes) else codes
@@ -104,9 +112,7 @@ class Stack(Model):
         return codes._asdict() if isinstance(codes, SparseCodes) else {"features": codes}
 
     def __repr__(self) -> str:
-        layers = (
-            f"{stage.record.layer}({self.units(i)})" for i, stage in enumerate(self.stages, 1)
-        )
+        layers = (f"{stage.record.layer}({stage.width})" for stage in self.stages)
         return f"<Stack {' → '.join([str(self.architecture.inputs.columns), *layers])}>"
 
     __str__ = __repr__

@@ -1,61 +1,77 @@
 """One level of a stack: a layer, and what adapts the level below to it."""
 
-import dataclasses
-import random
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import keras
 import msgspec
 
+from layerzoo.data import Rows
+from layerzoo.data.spool import cache_codes
+from layerzoo.engine.rowwise import Rowwise
 from layerzoo.errors import LayerzooError
 from layerzoo.layers import registry
-from layerzoo.layers.protocol import Tensor
+from layerzoo.layers.building import build_layer, config_of
+from layerzoo.layers.hints import hints_of
+from layerzoo.layers.protocol import HasDecoder, PretrainableLayer, Tensor, Variable
 from layerzoo.layers.sparse import SparseCodes
 from layerzoo.models.scaling import Scaling
 from layerzoo.ops import densify
 from layerzoo.profile import Profile
 from layerzoo.records import StageRecord
 
-
-def profile_seen_by(layer: Any, profile: Profile) -> Profile:
-    """A layer that takes no sparse codes gets them dense."""
-    return (
-        profile
-        if layer.accepts_sparse
-        else dataclasses.replace(profile, entries=None, one_hot=False)
-    )
+LayerClass = type[PretrainableLayer]
 
 
 class Stage(keras.layers.Layer):
-    """Builds the layer that a record describes, with fresh weights."""
+    """A built layer, behind its scaling.
 
-    def __init__(self, record: StageRecord, layer_class: Any = None) -> None:
+    Attributes:
+        width: The columns of its codes.
+        decoder: A copy of the layer that only decodes, if the record says `"untied"`.
+    """
+
+    def __init__(self, record: StageRecord, width: int, encoder: PretrainableLayer) -> None:
         super().__init__()
-        self.record = record
-        layer_class = layer_class or registry.stored_class(record.layer, record.package)
+        self.record, self.width = record, width
         self.scaling = Scaling(record.scaling, record.input.columns)
-        self.encoder = self._build_layer(layer_class)
-        self.decoder = self._build_layer(layer_class) if record.decoder == "untied" else None
+        self.encoder: PretrainableLayer = encoder
+        untied = record.decoder == "untied"
+        self.decoder = build_layer(type(encoder), record.config, record.input) if untied else None
         self.built = True
 
-    def _build_layer(self, layer_class: Any) -> Any:
-        with _seeded(self.record.config.get("seed")):
-            layer = layer_class.from_config(self.record.config)
-            layer.input_profile = profile_seen_by(layer, self.record.input)
-            layer.build((None, self.record.input.columns))
-        return layer
+    @classmethod
+    def around(cls, layer: PretrainableLayer, rows: Profile, width: int, scaling: Any) -> "Stage":
+        """The stage of a layer that was built for these rows."""
+        entry, name = registry.entry_of(type(layer)), type(layer).__name__
+        record = StageRecord(
+            entry.name, entry.package, config_of(layer), rows, scaling, "own", name
+        )
+        return cls(record, width, layer)
+
+    @classmethod
+    def of(cls, record: StageRecord, width: int, layer_class: LayerClass | None) -> "Stage":
+        """The stage that a record describes, with fresh weights."""
+        layer_class = layer_class or registry.stored_class(record)
+        return cls(record, width, build_layer(layer_class, record.config, record.input))
 
     @property
     def is_sparse(self) -> bool:
         """Whether its codes are."""
-        return bool(self.encoder.output_profile(self.encoder.input_profile).entries)
+        hints = hints_of(self.encoder)
+        return bool(hints.output_profile(hints.input_profile).entries)
+
+    @property
+    def holds_rows(self) -> bool:
+        """With a unit for each training row, a layer may learn to copy them."""
+        return hints_of(self.encoder).stores_training_rows or self.width >= self.record.input.rows
+
+    def working_bytes(self) -> int:
+        return hints_of(self.encoder).working_bytes()
 
     def prepare(self, x: Any) -> Any:
         """The codes from below, as the layer wants them."""
         if isinstance(x, SparseCodes):
-            if self.encoder.accepts_sparse:
+            if hints_of(self.encoder).accepts_sparse:
                 return x
             x = densify(x, self.record.input.columns)
         return self.scaling.call(x)
@@ -63,12 +79,20 @@ class Stage(keras.layers.Layer):
     def call(self, x: Any) -> Any:
         return self.encoder.call(self.prepare(x))
 
-    def decode(self, h: Tensor) -> Tensor:
-        return self.scaling.invert((self.decoder or self.encoder).decode(h))
+    def encode(self, rows: Rows, title: str) -> Rows:
+        """The codes of all rows, in memory or on disk."""
+        batches = Rowwise(self.call, self.variables, self.working_bytes()).batches(rows, title)
+        return cache_codes(batches, self.width)
+
+    def decode(self, h: Tensor, scaled: bool = False) -> Tensor:
+        """The codes from below that would give `h`; if `scaled`, as the layer would get them."""
+        decoder = self.decoder or self.encoder
+        assert isinstance(decoder, HasDecoder)
+        return decoder.decode(h) if scaled else self.scaling.invert(decoder.decode(h))
 
     def check_decodes(self, number: int) -> None:
         where = f"Layer {number} ({self.record.layer})"
-        if not hasattr(self.encoder, "decode"):
+        if not isinstance(self.encoder, HasDecoder):
             raise LayerzooError(
                 f"{where} cannot decode. Use a stack in which every layer has a decoder."
             )
@@ -78,16 +102,21 @@ class Stage(keras.layers.Layer):
                 "Use the pretrained stack, or fine-tune with the task 'reconstruct'."
             )
 
-    def working_bytes(self) -> int:
-        return self.encoder.working_bytes()
+    def tuned_weights(self) -> list[Variable]:
+        """The weights that fine-tuning may move."""
+        decoding = hints_of(self.decoder).learned_weights if self.decoder else []
+        return [weight for weight in self.encoder.weights if weight.trainable] + decoding
 
-    def named_weights(self) -> dict[str, keras.Variable]:
+    def named_weights(self) -> dict[str, Variable]:
         """The stored weights. One without a name of its own goes by its position."""
-        named: dict[str, keras.Variable] = {}
-        parts = {"scaling": self.scaling, "encoder": self.encoder, "decoder": self.decoder}
+        named: dict[str, Variable] = {}
+        parts: dict[str, Any] = {
+            "scaling": self.scaling,
+            "encoder": self.encoder,
+            "decoder": self.decoder,
+        }
         for part, layer in parts.items():
-            weights = [] if layer is None else getattr(layer, "stored_weights", layer.weights)
-            for position, weight in enumerate(weights):
+            for position, weight in enumerate(hints_of(layer).stored_weights if layer else ()):
                 key = f"{part}.{weight.name}"
                 anonymous = weight.name.startswith("variable") or key in named
                 named[f"{part}.{position}" if anonymous else key] = weight
@@ -95,21 +124,9 @@ class Stage(keras.layers.Layer):
 
     def copy(self, **changes: Any) -> "Stage":
         """An independent stage with the same weights. A new decoder starts as the encoder."""
-        twin = Stage(msgspec.structs.replace(self.record, **changes), type(self.encoder))
-        mine = self.named_weights()
+        record = msgspec.structs.replace(self.record, **changes)
+        twin, mine = Stage.of(record, self.width, type(self.encoder)), self.named_weights()
         for name, weight in twin.named_weights().items():
-            weight.assign(
-                mine[name if name in mine else name.replace("decoder.", "encoder.", 1)].value
-            )
+            source = name if name in mine else name.replace("decoder.", "encoder.", 1)
+            weight.assign(mine[source].value)
         return twin
-
-
-@contextmanager
-def _seeded(seed: Any) -> Iterator[None]:
-    """Keras initialisers that have no seed draw one from Python's `random`."""
-    outer = random.getstate()
-    random.seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(outer)

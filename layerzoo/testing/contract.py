@@ -15,13 +15,17 @@ from keras import ops
 from layerzoo.errors import LayerzooError, unknown
 from layerzoo.layers import registry
 from layerzoo.layers.base import LayerBase
-from layerzoo.layers.protocol import Tensor
+from layerzoo.layers.building import config_of
+from layerzoo.layers.hints import hints_of
+from layerzoo.layers.protocol import PretrainableLayer, Tensor
 from layerzoo.layers.sparse import SparseCodes, to_csr
 from layerzoo.models.stack import Stack
 from layerzoo.testing.runtime import run_saved_model
 from layerzoo.training import planning
 from layerzoo.training.stacker import pretrain
 from layerzoo.zoo.export import export
+
+_SEED = 7
 
 
 class ContractError(LayerzooError):
@@ -51,7 +55,8 @@ def check_layer(
     Raises:
         ContractError: With the first rule that is broken, and its repair.
     """
-    trial = _Trial(registry.layer(layer) if isinstance(layer, str) else planning.as_list(layer)[0])
+    (layer,) = planning.as_list(layer)
+    trial = _Trial(registry.layer(layer) if isinstance(layer, str) else layer)
     for name in rules or RULES:
         if name not in RULES:
             raise unknown("rule", name, RULES)
@@ -89,7 +94,7 @@ class _Stretch(LayerBase):
 
 
 class _Trial:
-    def __init__(self, layer: Any) -> None:
+    def __init__(self, layer: PretrainableLayer) -> None:
         self.layer = layer
         rng = np.random.default_rng(0)
         patterns = rng.random((6, 48)) < 0.4
@@ -97,20 +102,16 @@ class _Trial:
             patterns[rng.integers(6, size=200)] + rng.normal(0, 0.2, (200, 48)), 0, 1
         ).astype("float32")
 
-    def train(self, seed: int) -> Stack:
-        return pretrain(self.layer, self.x, seed=seed)
+    def train(self) -> Stack:
+        return pretrain(self.layer, self.x, seed=_SEED)
 
     @functools.cached_property
     def stack(self) -> Stack:
-        return self.train(seed=7)
+        return self.train()
 
     @functools.cached_property
     def codes(self) -> np.ndarray:
         return _dense(self.stack.transform(self.x))
-
-    def rebuilt(self, weights: dict[str, np.ndarray] | None) -> Stack:
-        stack = self.stack
-        return Stack.assemble(stack.architecture, stack.provenance, weights, [type(self.layer)])
 
     def agrees(self, codes: Any, rows: Any = slice(None)) -> bool:
         tolerance = 1e-4 * max(1, np.abs(self.codes).max())
@@ -132,14 +133,15 @@ def _trains(trial: _Trial) -> bool:
 
 
 def _learns(trial: _Trial) -> bool:
-    fresh, trained = trial.rebuilt(None).arrays(), trial.stack.arrays()
-    return any(
-        not np.array_equal(fresh[name], trained[name]) for name in fresh if ".encoder." in name
+    fresh = planning.plan([trial.layer], trial.stack.stages[0].record.input, _SEED)[0].layer
+    pairs = zip(
+        hints_of(fresh).stored_weights, hints_of(trial.stack[0]).stored_weights, strict=True
     )
+    return not all(np.array_equal(*map(ops.convert_to_numpy, pair)) for pair in pairs)
 
 
 def _repeats(trial: _Trial) -> bool:
-    again, first = trial.train(seed=7).arrays(), trial.stack.arrays()
+    again, first = trial.train().arrays(), trial.stack.arrays()
     return all(np.allclose(again[name], first[name], 1e-4, 1e-5) for name in first)
 
 
@@ -154,10 +156,11 @@ def _is_rowwise(trial: _Trial) -> bool:
 
 
 def _round_trips(trial: _Trial) -> bool:
-    config = trial.stack[0].get_config()
-    same_config = trial.layer.from_config(json.loads(json.dumps(config))).get_config()
+    config = config_of(trial.stack[0])
+    same_config = config_of(trial.layer.from_config(json.loads(json.dumps(config))))
+    restored = Stack.restore(trial.stack.records(), trial.stack.arrays(), [type(trial.layer)])
     return json.dumps(same_config) == json.dumps(config) and trial.agrees(
-        trial.rebuilt(trial.stack.arrays()).transform(trial.x)
+        restored.transform(trial.x)
     )
 
 

@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 
 _NUMPY_TYPES = {1: "float32", 2: "float64", 3: "int32", 9: "int64", 10: "bool"}
-_FLOAT, _STRING_BYTES = 1, 24
+_TYPE_NUMBERS = {name: number for number, name in _NUMPY_TYPES.items()}
+_STRING_BYTES = 24
 
 
 def run_saved_model(folder: Any, *batches: np.ndarray) -> list[dict[str, np.ndarray]]:
@@ -34,7 +35,7 @@ def run_saved_model(folder: Any, *batches: np.ndarray) -> list[dict[str, np.ndar
         str(folder),
         signature.inputs["inputs"].name,
         outputs,
-        [np.asarray(b, "float32") for b in batches],
+        [np.asarray(b, _NUMPY_TYPES[signature.inputs["inputs"].dtype]) for b in batches],
     )
     child = subprocess.run(
         [sys.executable, "-P", __file__], input=pickle.dumps(job), capture_output=True, check=False
@@ -73,8 +74,9 @@ class _Session:
         self._check()
 
     def run(self, source: str, targets: dict[str, str], rows: np.ndarray) -> dict[str, np.ndarray]:
-        shape = (c_int64 * 2)(*rows.shape)
-        tensor = self._call("AllocateTensor", _FLOAT, shape, 2, c_size_t(rows.nbytes))
+        shape = (c_int64 * rows.ndim)(*rows.shape)
+        kind = _TYPE_NUMBERS[rows.dtype.name]
+        tensor = self._call("AllocateTensor", kind, shape, rows.ndim, c_size_t(rows.nbytes))
         ctypes.memmove(self._call("TensorData", tensor), rows.tobytes(), rows.nbytes)
         wanted = (_Output * len(targets))(*map(self._output, targets.values()))
         results = (c_void_p * len(targets))()

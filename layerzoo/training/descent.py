@@ -17,7 +17,10 @@ from layerzoo.layers.protocol import Tensor
 from layerzoo.records import Run
 from layerzoo.training.settings import Settings
 
-_WARM_UP = 0.03
+# Adam's first steps are erratic, so the rate rises from a small share of itself at the start.
+_WARM_UP, _FIRST_RATE = 0.03, 0.05
+# Scores often stall until the rate falls, so the default patience is long.
+_LEAST_PATIENCE = 10
 # The size of weights for which Adam's usual rate of 0.001 is meant.
 USUAL_SIZE = 0.05
 
@@ -93,7 +96,7 @@ def descend(
         trainer.sync()
         return Run(title, round(time.perf_counter() - start, 2), trainer.curves), kept_epoch
 
-    patience = settings.patience or max(10, settings.epochs // 2)
+    patience = settings.patience or max(_LEAST_PATIENCE, settings.epochs // 2)
     kept_epoch, kept = 0, []
     for epoch in itertools.chain([0], epochs):
         trainer.sync()
@@ -114,4 +117,6 @@ def natural_size(weight: keras.Variable) -> float:
 
 
 def _rise_then_cosine(progress: Tensor) -> Tensor:
-    return ops.minimum(0.05 + progress / _WARM_UP, 1.0) * (1 + ops.cos(math.pi * progress)) / 2
+    return (
+        ops.minimum(_FIRST_RATE + progress / _WARM_UP, 1.0) * (1 + ops.cos(math.pi * progress)) / 2
+    )

@@ -1,34 +1,41 @@
 """Fine-tuning a stack to classify, regress or reconstruct."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 import msgspec
-import numpy as np
 
-from layerzoo.data import Dataset, Rows
+from layerzoo.data import Dataset
 from layerzoo.data.summary import summarise
 from layerzoo.engine.gradients import Optimizer
+from layerzoo.engine.guard import guarded
 from layerzoo.errors import LayerzooError
+from layerzoo.layers.hints import hints_of
 from layerzoo.models.finetuned import FineTuned, encoder_of
 from layerzoo.models.model import Model
 from layerzoo.models.stack import Stack
+from layerzoo.models.targets import infer_task, known_labels
+from layerzoo.models.tasks import TASKS, Task
 from layerzoo.options import Natural, Rate, check_value
-from layerzoo.records import Architecture, Head, Provenance, Task
+from layerzoo.records import Architecture, Provenance, TaskName
 from layerzoo.training.settings import settings_for
-from layerzoo.training.targets import Encoding, infer_task, known_labels
 from layerzoo.training.tuner import Tuner
-from layerzoo.training.validation import fit_with_split, given_rows
+from layerzoo.training.validation import fit_with_split
+from layerzoo.zoo.names import Ref
+from layerzoo.zoo.publishing import as_model
 
+# The head has a row of weights for each column that it reads, so wider codes are passed over.
 _WIDEST_TAP = 100_000
 
 
+@guarded()
 def finetune(
-    stack: Model,
+    stack: Model | Ref | str,
     x: Any,
     y: Any = None,
     *,
-    task: Task | None = None,
+    task: TaskName | None = None,
     label: str | Sequence[str] | None = None,
     id: str | None = None,
     validation: float | tuple[Any, Any] | None = None,
@@ -47,7 +54,10 @@ def finetune(
 ) -> FineTuned:
     """Teach a copy of a stack a task. The head is solved first, and then all is trained together.
 
+    An option that could not act is refused.
+
     Args:
+        stack: A model, or the name of one in the zoo.
         y: A label, or a row of targets, for each row; or the name of a column, or a file. Rows
             whose label is NaN, `None` or empty are left out. By default the data's own labels.
         task: `"classify"`, `"regress"` or `"reconstruct"`. By default what the labels imply.
@@ -64,21 +74,26 @@ def finetune(
         patience: Stop after this many epochs without a better validation score.
         random_start: Discard the pretrained weights: the control for what they are worth.
     """
-    source = _source(stack)
+    given = as_model(stack)
+    source = encoder_of(given)
     dataset = source.read(x, label, id, None if y is x else y)
-    task = check_value("task", "reconstruct" if y is x and not task else task, Task | None)
-    summary = summarise(dataset.rows, dataset.name, dataset.names)
-    head, encoding, rows, targets = _problem(source, dataset, task)
-    frozen = _frozen_depth(source, freeze, head.task, random_start)
+    summary = summarise(source.rows_of(dataset), dataset.name, dataset.names)
+    name = check_value("task", "reconstruct" if y is x and not task else task, TaskName | None)
+    kind = TASKS[name or infer_task(known_labels(dataset)[1])]
+    objective = kind.for_data(dataset, source.architecture.inputs)
+    index, targets = objective.examples(dataset)
+    rows = len(dataset.rows if targets is None else targets)
+    frozen = _frozen_depth(source, freeze, objective, random_start)
     settings = settings_for(
         source,
-        head.task,
-        len(rows),
+        objective.tuning,
+        rows,
         frozen,
+        validation,
         epochs=epochs,
         batch_size=batch_size,
         learning_rate=learning_rate,
-        optimizer=optimizer,
+        optimizer=optimizer or "adam",
         dropout=dropout,
         masking=masking,
         adversarial=adversarial,
@@ -86,55 +101,27 @@ def finetune(
         patience=patience,
         seed=seed,
     )
+    runs = list(source.provenance.runs)
     provenance = Provenance(
-        dataset.name,
-        len(rows),
-        summary.fingerprint,
-        settings.seed,
-        list(source.provenance.runs),
-        stack.origin,
+        dataset.name, rows, summary.fingerprint, settings.seed, runs, given.origin
     )
-    model = _copy_with_head(source, head, frozen, provenance, dataset)
+    model = _copy_with_head(source, objective, frozen, provenance, dataset)
     tuner = Tuner(model, frozen, settings)
-    everything = (tuner.frozen_codes(rows), targets)
+    everything = tuner.labelled(dataset, index, targets)
     if random_start:
-        tuner.forget(everything[0])
+        tuner.forget(everything.rows)
 
     if isinstance(validation, tuple | list):
-        held = source.read(validation[0], label, id, None if targets is None else validation[1])
-        run, _ = tuner.fit(everything, given_rows(tuner, held, encoding))
+        # The model knows which columns hold labels. A file of labels is for the training rows only.
+        held = model.read(validation[0], y=None if objective.decodes else validation[1])
+        held = dataclasses.replace(held, name="The validation data")
+        held.check_finite()
+        run, _ = tuner.fit(everything, tuner.labelled(held, *objective.examples(held)))
     else:
         run = fit_with_split(tuner, everything, check_value("validation", validation, Rate | None))
-    if head.task == "regress":
-        model.kernel.assign(model.kernel * encoding.spread.astype("float32"))
-        model.bias.assign(np.asarray(model.bias) * encoding.spread + encoding.mean)
-    provenance.runs.append(run)
+    objective.finish(model)
+    runs.append(run)
     return model
-
-
-def _source(stack: Any) -> Stack:
-    if not isinstance(stack, Model):
-        raise LayerzooError(
-            f"Cannot fine-tune {stack!r:.60}. Pass what lz.pretrain or lz.zoo.load gave."
-        )
-    return encoder_of(stack)
-
-
-def _problem(
-    source: Stack, dataset: Dataset, task: Task | None
-) -> tuple[Head, Encoding, Rows, np.ndarray | None]:
-    """The head to train, how it codes its targets, and the rows and targets to train it on."""
-    if task == "reconstruct":
-        source.check_decodes()
-        head = Head(task, dataset.rows.columns, names=source.architecture.inputs.names or [])
-        return head, Encoding(), dataset.rows, None
-    labelled, labels = known_labels(dataset)
-    task = task or infer_task(labels)
-    encoding = Encoding.fit(labels, task)
-    classes = None if encoding.classes is None else encoding.classes.tolist()
-    flat = task == "regress" and np.asarray(dataset.labels).ndim == 1
-    head = Head(task, encoding.outputs, classes, flat, names=list(dataset.label_names))
-    return head, encoding, dataset.rows.subset(labelled), encoding.encode(labels)
 
 
 def _frozen_depth(source: Stack, freeze: int, task: Task, random_start: bool) -> int:
@@ -145,10 +132,12 @@ def _frozen_depth(source: Stack, freeze: int, task: Task, random_start: bool) ->
     stuck = [
         depth
         for depth, stage in enumerate(source.stages, 1)
-        if not stage.encoder.differentiable or stage.is_sparse
+        if not hints_of(stage.encoder).differentiable or stage.is_sparse
     ]
     frozen = max([freeze, *stuck])
-    if task == "reconstruct" and frozen == source.depth:
+    if task.decodes:
+        source.check_decodes()
+    if task.decodes and frozen == source.depth:
         raise LayerzooError(
             "Every layer is frozen or has no gradient, so nothing can learn to reconstruct. "
             "Freeze fewer."
@@ -162,9 +151,9 @@ def _frozen_depth(source: Stack, freeze: int, task: Task, random_start: bool) ->
 
 
 def _copy_with_head(
-    source: Stack, head: Head, frozen: int, provenance: Provenance, dataset: Dataset
+    source: Stack, task: Task, frozen: int, provenance: Provenance, dataset: Dataset
 ) -> FineTuned:
-    decoder = "untied" if head.task == "reconstruct" else "stale"
+    head, decoder = task.head, "untied" if task.decodes else "stale"
     stages = [
         stage.copy(decoder=decoder) if i >= frozen else stage.copy()
         for i, stage in enumerate(source.stages)

@@ -1,4 +1,4 @@
-"""How a supervised descent runs, and the defaults for a stack and its task."""
+"""How a supervised descent runs. This is the one place where its defaults are settled."""
 
 import math
 from typing import Any
@@ -6,18 +6,27 @@ from typing import Any
 import msgspec
 
 from layerzoo.engine.gradients import Optimizer
+from layerzoo.errors import LayerzooError
+from layerzoo.models.scaling import MANY_COLUMNS
 from layerzoo.models.stack import Stack
+from layerzoo.models.tasks import Tuning
 from layerzoo.options import Count, Natural, NonNegative, Positive, Rate, check_value
-from layerzoo.records import Task
 from layerzoo.training import head
 
-_LEAST_STEPS = 1500
 _RATES = {"adam": 1e-3, "momentum": 0.01, "sgd": 0.1}
-# The most by which Adam's rate is raised, and the weight decay that goes with it.
-_WITH_MANY_ROWS = {"classify": (6, 0.1), "reconstruct": (3, 0.3)}
+# Few rows must not undo what pretraining found. From this many on, the rate grows with the rows.
+_ROWS_AT_THE_USUAL_RATE = 1500
+# The batch size below each number of rows. Small data needs small batches to get enough steps.
+_BATCH_SIZES = {2000: 32, 8000: 128, math.inf: 256}
+# A head alone, which starts from its exact solution, needs far fewer epochs than a whole network.
+_LEAST_STEPS, _LEAST_EPOCHS, _LEAST_EPOCHS_OF_A_HEAD, _MOST_EPOCHS = 1500, 40, 5, 200
+# Dropping one of a few units would drop what no other unit knows.
+_FEWEST_TO_DROP = 64
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    """The options of `lz.finetune`. Dropout is for layers of `fewest_to_drop` units or more."""
+
     epochs: Natural
     batch_size: Count
     learning_rate: Positive
@@ -28,32 +37,58 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     weight_decay: NonNegative = 0.0
     patience: Count | None = None
     seed: Natural = 0
+    fewest_to_drop: int = _FEWEST_TO_DROP
 
 
-def settings_for(stack: Stack, task: Task, rows: int, frozen: int, **given: Any) -> Settings:
+def settings_for(
+    stack: Stack, tuning: Tuning, rows: int, frozen: int, validation: Any, **given: Any
+) -> Settings:
     """What was given, checked, with a default for each `None`."""
     types = {field.name: field.type for field in msgspec.structs.fields(Settings)}
     given = {name: check_value(name, v, types[name]) for name, v in given.items() if v is not None}
-    batch_size = given.get("batch_size", 32 if rows < 2000 else 128 if rows < 8000 else 256)
-    least_epochs = 40 if frozen < stack.depth else 5
-    optimizer = given.get("optimizer", "adam")
+    head_alone = frozen == stack.depth
+    usual_size = next(size for most, size in _BATCH_SIZES.items() if rows < most)
+    enough = math.ceil(_LEAST_STEPS * given.get("batch_size", usual_size) / rows)
+    least = _LEAST_EPOCHS_OF_A_HEAD if head_alone else _LEAST_EPOCHS
     defaults: dict[str, Any] = {
-        "batch_size": batch_size,
-        "epochs": min(200, max(least_epochs, math.ceil(_LEAST_STEPS * batch_size / rows))),
-        "learning_rate": _RATES[optimizer],
+        "batch_size": usual_size,
+        "epochs": min(_MOST_EPOCHS, max(least, enough)),
+        "learning_rate": _RATES[given["optimizer"]],
+        "dropout": tuning.dropout,
+        "masking": tuning.masking if has_redundant_input(stack) else 0.0,
     }
-    if task == "classify":
-        defaults |= {"dropout": 0.2, "masking": 0.3 if has_redundant_input(stack) else 0.0}
-    if frozen == stack.depth and rows <= head.MOST_ROWS and any(s.is_sparse for s in stack.stages):
+    if head_alone and rows <= head.MOST_ROWS and any(stage.is_sparse for stage in stack.stages):
         # The head is solved on every row. On codes this wide, descent would only overfit them.
         defaults["epochs"] = 0
-    if task in _WITH_MANY_ROWS and optimizer == "adam" and frozen < stack.depth:
-        # Few rows must not undo what pretraining found. Many can improve on it.
-        most, defaults["weight_decay"] = _WITH_MANY_ROWS[task]
-        defaults["learning_rate"] *= min(most, max(1, rows / 1500))
-    return Settings(**defaults | given)
+    if given["optimizer"] == "adam" and not head_alone:
+        defaults["weight_decay"] = tuning.weight_decay
+        defaults["learning_rate"] *= min(tuning.rate_growth, max(1, rows / _ROWS_AT_THE_USUAL_RATE))
+    if given.get("dropout") and not head_alone:
+        # If it is asked for and every layer is narrow, it acts on the widest.
+        widest = max(stage.width for stage in stack.stages[frozen:])
+        defaults["fewest_to_drop"] = min(_FEWEST_TO_DROP, widest)
+    settings = Settings(**defaults | given)
+    _refuse_idle_options(given | {"validation": validation}, settings.epochs, head_alone)
+    return settings
 
 
 def has_redundant_input(stack: Stack) -> bool:
     """Columns that are few, or measurements, each say something that no other does."""
-    return stack.stages[0].record.input.bounded and stack.architecture.inputs.columns >= 32
+    bottom = stack.stages[0].record.input
+    return bottom.bounded and bottom.columns >= MANY_COLUMNS
+
+
+def _refuse_idle_options(given: dict[str, Any], epochs: int, head_alone: bool) -> None:
+    asked = [name for name, v in given.items() if v and v != "adam" and name != "seed"]
+    if "masking" in asked and head_alone:
+        raise LayerzooError(
+            "Every layer is frozen or has no gradient, so masking the input would do nothing. "
+            "Leave masking out, or use dropout."
+        )
+    if asked and not epochs:
+        raise LayerzooError(
+            f"The head is solved exactly, with 0 epochs of descent, so {asked[0]} would do "
+            f"nothing. Leave {asked[0]} out, or set epochs above 0."
+        )
+    if "patience" in asked and given["validation"] == 0:
+        raise LayerzooError("Patience needs validation rows. Leave out patience or validation=0.")

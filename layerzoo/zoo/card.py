@@ -9,16 +9,11 @@ from layerzoo.layers.specs import format_spec
 from layerzoo.records import SECONDS, Architecture
 from layerzoo.zoo.manifest import Manifest
 
-_KINDS = {"classify": "classifier", "regress": "regressor", "reconstruct": "autoencoder"}
+_ROLES = {"classify": "classifier", "regress": "regressor", "reconstruct": "autoencoder"}
 
 
-def kind_of(architecture: Architecture) -> str:
-    return _KINDS[architecture.head.task] if architecture.head else "encoder"
-
-
-def widths_of(architecture: Architecture) -> list[int]:
-    """The columns of each layer's codes."""
-    return [stage.input.columns for stage in architecture.stages[1:]] + [architecture.units]
+def role_of(architecture: Architecture) -> str:
+    return _ROLES[architecture.head.task] if architecture.head else "encoder"
 
 
 def card(manifest: Manifest) -> str:
@@ -29,7 +24,7 @@ def card(manifest: Manifest) -> str:
 def _lines(manifest: Manifest) -> Iterator[str]:
     architecture, provenance = manifest.architecture, manifest.provenance
     inputs, head = architecture.inputs, architecture.head
-    yield f"# A layerzoo {kind_of(architecture)}\n"
+    yield f"# A layerzoo {role_of(architecture)}\n"
     yield f"- Input: {inputs.columns:,} raw columns, from {inputs.low:g} to {inputs.high:g}"
     if inputs.names:
         yield f"- Columns, in order: {abridge(map(_literal, inputs.names), 50)}"
@@ -42,7 +37,7 @@ def _lines(manifest: Manifest) -> Iterator[str]:
     if provenance.parent:
         yield f"- Parent: {_literal(provenance.parent)}"
     if manifest.stores_training_rows:
-        yield "- **Its weights are training rows.** Whoever has this model has that data."
+        yield "- **Its weights hold training rows.** Whoever has this model has that data."
     for name, text in provenance.notes.items():
         yield f"- {_literal(name)}: {_literal(text)}"
     libraries = ", ".join(f"{name} {version}" for name, version in manifest.libraries.items())
@@ -50,7 +45,7 @@ def _lines(manifest: Manifest) -> Iterator[str]:
 
     yield "\n## Layers\n"
     for number, (stage, width) in enumerate(
-        zip(architecture.stages, widths_of(architecture), strict=True), 1
+        zip(architecture.stages, architecture.widths, strict=True), 1
     ):
         spec = format_spec(stage.layer, stage.config)
         yield f"{number}. {stage.input.columns:,} → {width:,}: {_literal(spec)}"

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from layerzoo.errors import LayerzooError
-from layerzoo.zoo.card import kind_of, widths_of
+from layerzoo.zoo.card import role_of
 from layerzoo.zoo.manifest import check_folder, read_manifest
 from layerzoo.zoo.names import LATEST, Ref, check_alias, check_name, split_ref
 from layerzoo.zoo.store import Store, bundled, home, locate, writable
@@ -81,10 +81,10 @@ def _summaries(store: Store, name: str) -> list[dict[str, Any]]:
         else:
             architecture = manifest.architecture
             summary |= {
-                "kind": kind_of(architecture),
+                "kind": role_of(architecture),
                 "columns": architecture.inputs.columns,
                 "layers": [stage.layer for stage in architecture.stages],
-                "units": widths_of(architecture),
+                "units": architecture.widths,
                 "data": manifest.provenance.data,
                 "bytes": sum(file.bytes for file in manifest.files.values()),
                 "created": manifest.created,

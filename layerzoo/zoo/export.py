@@ -11,9 +11,11 @@ from typing import Any
 import keras
 import numpy as np
 
+from layerzoo.engine.guard import guarded
 from layerzoo.engine.rowwise import batch_rows
 from layerzoo.errors import LayerzooError
 from layerzoo.models.model import Model
+from layerzoo.records import Inputs
 
 WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
 
@@ -22,29 +24,19 @@ _WARMUP_BATCHES = (1, 8)
 _HEAVY_ROW_BYTES = 2**17
 
 
+@guarded()
 def export(model: Model, folder: Path) -> None:
     """Write `model` into `folder`, from either backend."""
     if keras.backend.backend() != "tensorflow":
         return _export_in_child(model, folder)
     import tensorflow as tf
 
-    row_bytes = model.working_bytes()
-    heavy = row_bytes >= _HEAVY_ROW_BYTES or any(stage.is_sparse for stage in model.stages)
-
     def serve(inputs: Any) -> dict[str, Any]:
-        if heavy:
-            outputs = _in_chunks(model.serve, inputs, batch_rows(row_bytes))
-        else:
-            outputs = model.serve(inputs)
-        head = model.architecture.head
-        if head and head.classes:
-            classes = tf.constant(np.array(head.classes))
-            outputs["label"] = tf.gather(classes, tf.argmax(outputs["probabilities"], axis=1))
-        return outputs
+        return _outputs(model, _checked_rows(inputs, raw))
 
     # Tracking the model would also write its training state. The endpoint finds what it reads.
-    archive = keras.export.ExportArchive()
-    rows = tf.TensorSpec((None, model.architecture.inputs.columns), "float32", name="inputs")
+    archive, raw = keras.export.ExportArchive(), model.architecture.inputs
+    rows = tf.TensorSpec((None, raw.columns), raw.dtype, name="inputs")
     archive.add_endpoint(
         "serving_default", tf.function(serve, input_signature=[rows], autograph=False)
     )
@@ -53,6 +45,32 @@ def export(model: Model, folder: Path) -> None:
         _write_warmup(model, folder / WARMUP_FILE)
     except tf.errors.OpError as error:
         raise OSError(error.message) from error
+
+
+def _checked_rows(inputs: Any, raw: Inputs) -> Any:
+    """`Model.rows_of`, in the graph. The server itself checks neither shapes nor values."""
+    import tensorflow as tf
+
+    rows = tf.raw_ops.EnsureShape(input=inputs, shape=[None, raw.columns])
+    if raw.origin:
+        rows = tf.cast(tf.cast(rows, "float64") - np.array(raw.origin), "float32")
+    return tf.debugging.check_numerics(rows, "Every input must be a finite number")
+
+
+def _outputs(model: Model, rows: Any) -> dict[str, Any]:
+    import tensorflow as tf
+
+    row_bytes, head = model.working_bytes(), model.architecture.head
+    if row_bytes >= _HEAVY_ROW_BYTES or any(stage.is_sparse for stage in model.stages):
+        outputs = _in_chunks(model.serve, rows, batch_rows(row_bytes))
+    else:
+        outputs = model.serve(rows)
+    if head and head.classes:
+        best = tf.argmax(outputs["probabilities"], axis=1)
+        outputs["label"] = tf.gather(tf.constant(np.array(head.classes)), best)
+    if head and head.origin:
+        outputs["predictions"] = tf.cast(outputs["predictions"], "float64") + np.array(head.origin)
+    return outputs
 
 
 def _in_chunks(serve: Callable[[Any], dict[str, Any]], inputs: Any, size: int) -> dict[str, Any]:
@@ -81,7 +99,7 @@ def _write_warmup(model: Model, path: Path) -> None:
             request = predict_pb2.PredictRequest(model_spec={"signature_name": "serving_default"})
             middle = inputs.low / 2 + inputs.high / 2
             request.inputs["inputs"].CopyFrom(
-                tf.make_tensor_proto(middle, "float32", (rows, inputs.columns))
+                tf.make_tensor_proto(middle, inputs.dtype, (rows, inputs.columns))
             )
             log = prediction_log_pb2.PredictionLog(predict_log={"request": request})
             writer.write(log.SerializeToString())

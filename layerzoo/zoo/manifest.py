@@ -9,9 +9,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 from layerzoo.errors import LayerzooError
+from layerzoo.migrations import FORMAT, upgrade
 from layerzoo.records import Architecture, Provenance
-
-FORMAT = 1
 
 MANIFEST = "manifest.json"
 DIGEST = "manifest.sha256"
@@ -30,6 +29,8 @@ class FileRecord(Struct, frozen=True):
 
 
 class Manifest(Struct, frozen=True):
+    """`format` is what the version was stored in. The records are always read as today's."""
+
     format: int
     created: str
     architecture: Architecture
@@ -81,8 +82,9 @@ def read_manifest(folder: Path, where: object) -> Manifest:
     if digest != _digest_line(content):
         raise damaged(where, MANIFEST, f"does not match {DIGEST}")
     try:
-        manifest = msgspec.json.decode(content, type=Manifest)
-    except (msgspec.DecodeError, UnicodeError) as error:
+        upgrade(stored := msgspec.json.decode(content), {})
+        manifest = msgspec.convert(stored, Manifest)
+    except (msgspec.DecodeError, UnicodeError, LookupError, TypeError) as error:
         raise damaged(where, MANIFEST, f"is not valid ({error})") from None
     for name in manifest.files:
         if not _PLAIN_PATH.fullmatch(name) or name in (MANIFEST, DIGEST):

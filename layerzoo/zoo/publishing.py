@@ -1,5 +1,6 @@
 """Models into versions, and back."""
 
+import json
 import zipfile
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -12,6 +13,7 @@ import numpy as np
 
 from layerzoo.engine.backends import backend
 from layerzoo.errors import LayerzooError
+from layerzoo.migrations import FORMAT
 from layerzoo.models.finetuned import FineTuned
 from layerzoo.models.model import Model
 from layerzoo.models.stack import Stack
@@ -54,6 +56,8 @@ def publish(
         _write(model, provenance, draft)
         ref = store.commit(draft, name)
     model.origin = str(ref)
+    for checkpoint in model.checkpoints:
+        checkpoint.unlink(missing_ok=True)
     return ref
 
 
@@ -71,8 +75,19 @@ def load(ref: Ref | str) -> Stack | FineTuned:
             found, manifests.WEIGHTS, f"holds more than plain arrays ({error})"
         ) from None
     kind = FineTuned if manifest.architecture.head else Stack
-    model = kind.assemble(manifest.architecture, manifest.provenance, weights)
+    model = kind.restore(json.loads((folder / manifests.MANIFEST).read_bytes()), weights)
     model.origin = str(found)
+    return model
+
+
+def as_model(model: Model | Ref | str) -> Model:
+    """A model, or the one that a name refers to."""
+    if isinstance(model, Ref | str):
+        return load(model)
+    if not isinstance(model, Model):
+        raise LayerzooError(
+            f"{model!r:.60} is no model. Pass what lz.pretrain gave, or a name in the zoo."
+        )
     return model
 
 
@@ -96,11 +111,11 @@ def _write(model: Model, provenance: Provenance, folder: Path) -> None:
         *sorted(packages),
     ]
     manifest = manifests.Manifest(
-        format=manifests.FORMAT,
+        format=FORMAT,
         created=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
         architecture=architecture,
         provenance=provenance,
-        stores_training_rows=any(stage.encoder.stores_training_rows for stage in model.stages),
+        stores_training_rows=any(stage.holds_rows for stage in model.stages),
         libraries=_versions(libraries),
         files={},
     )

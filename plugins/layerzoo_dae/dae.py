@@ -51,8 +51,11 @@ class DAE(lz.LayerBase):
         self.input_range = "unit" if self.cross_entropy or noise == "salt-and-pepper" else "any"
 
     def defaults_for(self, profile: lz.Profile) -> dict[str, Any]:
-        activation = "sigmoid" if self.cross_entropy else "relu"
-        return super().defaults_for(profile) | {"activation": activation}
+        return {"activation": "sigmoid" if self.cross_entropy else "relu"}
+
+    def output_profile(self, profile: lz.Profile) -> lz.Profile:
+        bounded = self.activation is keras.activations.sigmoid
+        return lz.Profile(profile.rows, self.units, bounded=bounded)
 
     def build(self, input_shape: tuple[int | None, int]) -> None:
         columns = input_shape[-1]
@@ -74,7 +77,7 @@ class DAE(lz.LayerBase):
         return ops.sigmoid(z) if self.cross_entropy else z
 
     def pretrain_loss(self, x: Tensor) -> Tensor:
-        h = self.activation(lz.ops.matmul(self.corrupt(x), self.kernel) + self.bias)
+        h = self.activation(lz.ops.matmul(self.corrupt(x), self.kernel) + self.bias)  # f(x̃W + c)
         z = lz.ops.matmul(h, self._decoding_kernel(), transpose_b=True) + self.output_bias
         errors = ops.softplus(z) - x * z if self.cross_entropy else ops.square(z - x)
         return ops.sum(errors) / x.shape[0]

@@ -1,23 +1,33 @@
 """Zhang, "Learning Deep Representation Without Parameter Inference for Nonlinear Dimensionality
 Reduction", section 2."""
 
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import keras
+import msgspec
 import numpy as np
 from keras import ops
 
 import layerzoo as lz
 from layerzoo import SparseCodes, Tensor
+from layerzoo.options import Count, Rate, Share, Units
 from layerzoo_drm import search
-from layerzoo_drm.dictionary import Dictionary
-from layerzoo_drm.experts import Experts
+from layerzoo_drm.dictionary import Dictionary, Similarity
+from layerzoo_drm.sizes import Sizes
 
 # Experts of about one size are searched together, padded to the largest among them.
 _MOST_GROUPS = 10
+# The default k grows with the root of the rows, so that a centre's cell and their number both grow.
+_CENTRES_A_ROOT, _FEWEST_CENTRES, _MOST_CENTRES = 1.5, 8, 256
+# With fewer bundles than this, experts would draw too many of the same centres.
+_LEAST_BUNDLES = 1000
+# With few columns the length of a row matters, and a cosine would discard it.
+_FEW_COLUMNS = 16
+# What building holds at its peak.
+_COPIES_OF_THE_DICTIONARY, _BYTES_A_CENTRE = 6, 300
 
 
-class DRM(Experts):
+class DRM(lz.LayerBase):
     """Distributed random model: experts whose centres are sampled rows, with sparse codes.
 
     Expert v has k centres. It keeps a row's similarities to the nearest t = max(1, ⌊αk⌋), divided
@@ -42,52 +52,110 @@ class DRM(Experts):
     differentiable = False
     stores_training_rows = True
 
+    def __init__(
+        self,
+        experts: Annotated[int, msgspec.Meta(ge=1, le=100_000)] = 64,
+        k_min: Units | None = None,
+        k_max: Units | None = None,
+        alpha: Rate = 0.01,
+        random_alpha: bool = False,
+        similarity: Similarity | None = None,
+        codes: Literal["soft", "one-hot"] = "soft",
+        features: Share = 1.0,
+        dictionary: Count | None = None,
+        bundle: Count | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if k_min and k_max and k_min > k_max:
+            raise lz.LayerzooError(
+                f"drm has k_min={k_min} above k_max={k_max}. Lower k_min, or raise k_max."
+            )
+        self.experts, self.k_min, self.k_max = experts, k_min, k_max
+        self.alpha, self.random_alpha = alpha if codes == "soft" else 0.0, random_alpha
+        self.similarity: Any = similarity
+        self.features, self.dictionary_rows, self.bundle = features, dictionary, bundle or 1
+
+    def defaults_for(self, profile: lz.Profile) -> dict[str, Any]:
+        sizes = self._sizes(profile)
+        usual = min(_MOST_CENTRES, max(_FEWEST_CENTRES, int(_CENTRES_A_ROOT * sizes.pool**0.5)))
+        k_max = self.k_max or max(self.k_min or 0, usual)
+        fitting = range(1, sizes.pool // _LEAST_BUNDLES + 1) if sizes.can_bundle else ()
+        return {
+            "k_max": k_max,
+            "k_min": (k_max + 1) // 2,
+            "similarity": "euclidean" if profile.columns <= _FEW_COLUMNS else "cosine",
+            "bundle": max((n for n in fitting if min(k_max, sizes.pool) % n == 0), default=1),
+        }
+
+    def output_profile(self, profile: lz.Profile) -> lz.Profile:
+        k, t = (sizes := self._sizes(profile)).k_and_t
+        if self.bundle > 1 and (not sizes.can_bundle or k[0] % self.bundle):
+            raise lz.LayerzooError(
+                "drm can bundle only one-hot experts that share a dictionary, with k_min = k_max a "
+                "multiple of the bundle. Leave bundle out."
+            )
+        return lz.Profile(profile.rows, int(k.sum()), int(t.sum()), sizes.one_hot, bounded=True)
+
+    def rows_needed(self, profile: lz.Profile) -> int:
+        # Soft codes are scaled by their largest values over all rows.
+        return sizes.pool if (sizes := self._sizes(profile)).one_hot else profile.rows
+
+    def memory_needed(self, profile: lz.Profile) -> dict[str, float]:
+        sizes = self._sizes(profile)
+        stored = _COPIES_OF_THE_DICTIONARY * sizes.dictionary * profile.row_bytes
+        tables = _BYTES_A_CENTRE * int(sizes.k_and_t[0].sum()) + 8 * sizes.dictionary * self.experts
+        if sizes.masked:
+            return {"experts or k_max": stored + tables}
+        return {"dictionary": stored, "experts or k_max": tables}
+
     def working_bytes(self) -> int:
         return self.dictionary.working_bytes() + 8 * int(self.k.sum()) // self.bundle
 
     def build(self, input_shape: tuple[int | None, int]) -> None:
-        profile = self.input_profile
-        self.k, self.t = self.sizes(profile)
-        self.one_hot, size = bool(self.t.max() == 1), self._dictionary_size(profile)
-        counted = (
-            profile.one_hot
-            and self.features == 1
-            and (self.one_hot or self.similarity != "euclidean")
-        )
-        self.dictionary = Dictionary(size, profile, self.similarity, counted)
-        bundles, uniform = size // self.bundle, self.k[0] == self.k[-1]
-        fits_a_float = ((profile.entries or 0) + 1) * bundles <= 2**24
-        self.keyed = bool(counted and self.one_hot and uniform and fits_a_float)
+        profile, sizes = self.input_profile, self._sizes(self.input_profile)
+        (self.k, self.t), self.one_hot = sizes.k_and_t, sizes.one_hot
+        # Counting the entries that one-hot rows share ranks them, and soft codes can use the count
+        # itself unless they need distances.
+        needs_distances = self.similarity == "euclidean" and not self.one_hot
+        counted = profile.one_hot and not sizes.masked and not needs_distances
+        self.dictionary = Dictionary(sizes.dictionary, profile, self.similarity, counted)
+        self._build_search(counted)
+        if not self.one_hot:
+            self._build_shares()
 
-        self.bounds = np.linspace(0, self.experts, min(_MOST_GROUPS, len(set(self.k))) + 1).astype(
-            int
-        )
+    def _build_search(self, counted: bool) -> None:
+        groups = min(_MOST_GROUPS, len(set(self.k)))
+        self.bounds = np.linspace(0, self.experts, groups + 1).astype(int)
         self.members = [
             self._table(f"members_{i}", len(k), int(k.max()) // self.bundle)
             for i, k in enumerate(self._grouped(self.k))
         ]
         self.offsets = self._table("offsets", self.experts)
+        # The fast search packs a count and its position into one float, which must hold both.
+        bundles = self.dictionary.size // self.bundle
+        fits_a_float = ((self.input_profile.entries or 0) + 1) * bundles <= 2**24
+        self.keyed = counted and self.one_hot and groups == 1 and fits_a_float
         if self.keyed:
             self.slots = self._table("slots", bundles, self.experts)
-        if not self.one_hot:
-            self.neighbours = self._table("neighbours", self.experts)
-            self.kept = self._table("kept", int(self.t.sum()))
-            self.peaks = self.add_weight(
-                shape=(int(self.k.sum()),), initializer="ones", name="peaks", trainable=False
-            )
-            self.bandwidth = self.add_weight(
-                shape=(), initializer="ones", name="bandwidth", trainable=False
-            )
+
+    def _build_shares(self) -> None:
+        self.neighbours = self._table("neighbours", self.experts)
+        self.kept = self._table("kept", int(self.t.sum()))
+        fixed = {"initializer": "ones", "trainable": False}
+        self.peaks = self.add_weight(shape=(int(self.k.sum()),), name="peaks", **fixed)
+        self.bandwidth = self.add_weight(shape=(), name="bandwidth", **fixed)
 
     def pretrain_start(self, data: lz.TrainingData) -> None:
         rng, size = np.random.default_rng(self.seed), self.dictionary.size // self.bundle
-        pool = rng.choice(len(data), self._pool(self.input_profile), replace=False)
+        sizes = self._sizes(self.input_profile)
+        pool = rng.choice(len(data), sizes.pool, replace=False)
         centres = [
             np.sort(rng.choice(len(pool) // self.bundle, k // self.bundle, replace=False))
             for k in self.k
         ]
         offsets = np.cumsum(self.k) - self.k
-        if self._shares_dictionary(self.input_profile):
+        if sizes.shared:
             pool = pool[: self.dictionary.size]
         else:
             pool = pool[np.concatenate(centres)]
@@ -181,6 +249,12 @@ class DRM(Experts):
             return SparseCodes(rows.indices, rows.values * masks[owners[:, None], rows.indices])
         return rows * masks[owners]
 
+    def _sizes(self, profile: lz.Profile) -> Sizes:
+        pool = min(profile.rows, self.dictionary_rows or profile.rows)
+        k = (self.k_min or 1, self.k_max or 1)
+        codes = (self.alpha, self.random_alpha)
+        return Sizes(self.experts, *k, *codes, pool, self.features < 1, self.bundle, self.seed or 0)
+
     def _grouped(self, by_expert: Any) -> list[Any]:
         return [
             by_expert[int(a) : int(b)] for a, b in zip(self.bounds, self.bounds[1:], strict=False)
@@ -199,8 +273,8 @@ def _side_by_side(groups: Any) -> Tensor:
 def _variance(rows: Any, profile: lz.Profile) -> float:
     """The mean squared distance of rows from their mean."""
     if not isinstance(rows, SparseCodes):
-        return float(rows.var(axis=0).sum())
+        return float(rows.var(axis=0, dtype="float64").sum())
     mean = np.bincount(rows.indices.ravel(), rows.values.ravel(), profile.columns) / len(
         rows.values
     )
-    return float(np.square(rows.values).sum() / len(rows.values) - mean @ mean)
+    return float(np.square(rows.values).sum(dtype="float64") / len(rows.values) - mean @ mean)

@@ -11,6 +11,12 @@ _PAPER_K_MAX = (2000, 1000, 500, 250, 125, 100)
 _LINEAR_UNITS = 50
 _CLUSTER_UNITS = 20
 _DRAWN_DIMENSIONS = 3
+# The first k is at most a fifth of the rows, and a dictionary has ten rows for each centre, so that
+# experts differ. The last k is about twice the clusters that a map can show.
+_ROWS_A_CENTRE, _DICTIONARY_ROWS_A_CENTRE, _LAST_K = 5, 10, 22
+# The least factor from one k to the next, for k above each size. Clusters merge in the last layers,
+# and do so more cleanly in smaller steps.
+_LEAST_DECAYS = {600: 0.5, 100: 0.6, 50: 0.68, 0: 0.8}
 
 
 def ddrm(profile: lz.Profile, components: Units = 2) -> list[Any]:
@@ -48,8 +54,8 @@ def _narrowing(
     layers: list[Any] = []
     if min(profile.columns, profile.rows) > _LINEAR_UNITS:
         layers.append(lz.layer("pca", units=_LINEAR_UNITS, whiten=0.5, sample=10_000, exact=True))
-    last_k = max(3, min(22, round(profile.rows**0.5 / 2)))
-    k = max(last_k, min(k, profile.rows // 5))
+    last_k = max(3, min(_LAST_K, round(profile.rows**0.5 / 2)))
+    k = max(last_k, min(k, profile.rows // _ROWS_A_CENTRE))
     while k >= last_k:
         k -= k % max(1, k // 100)  # So that about a hundred bundles make up an expert.
         layers.append(
@@ -58,11 +64,10 @@ def _narrowing(
                 k_min=k,
                 k_max=k,
                 codes="one-hot",
-                dictionary=max(least_rows, 10 * k),
+                dictionary=max(least_rows, _DICTIONARY_ROWS_A_CENTRE * k),
             )
         )
-        # Clusters merge in the last layers, and do so more cleanly in smaller steps.
-        k = int(k * max(decay, 0.5 if k > 600 else 0.6 if k > 100 else 0.68 if k > 50 else 0.8))
+        k = int(k * max(decay, next(least for size, least in _LEAST_DECAYS.items() if k > size)))
     if components > _DRAWN_DIMENSIONS:
         return [*layers, lz.layer("pca", units=components, sample=max(6000, 4 * components))]
     kept = min(_CLUSTER_UNITS, profile.rows)

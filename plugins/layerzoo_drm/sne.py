@@ -11,6 +11,8 @@ from layerzoo.options import Units
 
 # Rows count as neighbours within about this share of the mean squared distance between rows.
 _REACH = 0.1
+# A linear map has few weights, so a sample is enough to learn them, and a smaller one to centre.
+_TRAINING_ROWS, _CENTRING_ROWS = 6000, 2000
 
 
 class LinearSNE(lz.LayerBase):
@@ -36,7 +38,7 @@ class LinearSNE(lz.LayerBase):
         self.units = units
 
     def rows_needed(self, profile: lz.Profile) -> int:
-        return min(profile.rows, 6000)
+        return min(profile.rows, _TRAINING_ROWS)
 
     def memory_needed(self, profile: lz.Profile) -> dict[str, float]:
         needs = super().memory_needed(profile)
@@ -56,7 +58,7 @@ class LinearSNE(lz.LayerBase):
         return ops.matmul((x - self.mean) / self.spread, self.kernel)
 
     def pretrain_start(self, data: lz.TrainingData) -> None:
-        sample = data.sample(2000)
+        sample = data.sample(_CENTRING_ROWS).astype("float64")
         self.mean.assign(sample.mean(axis=0))
         self.spread.assign(np.sqrt(sample.var(axis=0).sum()) or 1.0)
 

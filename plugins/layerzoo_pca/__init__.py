@@ -9,7 +9,9 @@ import layerzoo as lz
 from layerzoo import Tensor
 from layerzoo.options import Count, NonNegative, Units
 
-_SAMPLE_BYTES = 2**28
+_USUAL_UNITS = 32
+# The axes come from a sample of this size, but of enough rows to find each axis well.
+_SAMPLE_BYTES, _FEWEST_ROWS, _ROWS_AN_AXIS = 2**28, 1000, 4
 _SMALL_ENOUGH_TO_DENSIFY = 2**20
 
 
@@ -50,7 +52,7 @@ class PCA(lz.LayerBase):
         self.whiten, self.sample, self.exact = whiten, sample, exact
 
     def defaults_for(self, profile: lz.Profile) -> dict[str, Any]:
-        return {"units": self.units or min(32, profile.columns, profile.rows)}
+        return {"units": self.units or min(_USUAL_UNITS, profile.columns, profile.rows)}
 
     def output_profile(self, profile: lz.Profile) -> lz.Profile:
         for size, what in ((profile.columns, "columns"), (self.rows_needed(profile), "rows")):
@@ -64,7 +66,8 @@ class PCA(lz.LayerBase):
     def rows_needed(self, profile: lz.Profile) -> int:
         return min(
             profile.rows,
-            self.sample or max(4 * self.units, 1000, _SAMPLE_BYTES // profile.row_bytes),
+            self.sample
+            or max(_ROWS_AN_AXIS * self.units, _FEWEST_ROWS, _SAMPLE_BYTES // profile.row_bytes),
         )
 
     def memory_needed(self, profile: lz.Profile) -> dict[str, float]:
@@ -108,6 +111,9 @@ class PCA(lz.LayerBase):
         self.mean.assign(np.ravel(rows.mean(axis=0, dtype="float64")))
         if (rows.max(axis=0) != rows.min(axis=0)).sum() == 0:
             return  # Every row is the mean.
+        if isinstance(rows, np.ndarray):
+            # scikit-learn would subtract the mean from sums of squares, which float32 has blurred.
+            rows = rows - ops.convert_to_numpy(self.mean)
         fitted = decomposition.PCA(self.units, random_state=(self.seed or 0) % 2**32).fit(rows)
         variance = fitted.explained_variance_
         stretch = np.maximum(variance, 1e-6 * variance[0])[:, None] ** (self.whiten / 2)

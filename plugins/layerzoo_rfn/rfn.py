@@ -13,8 +13,17 @@ import layerzoo as lz
 from layerzoo import Tensor
 from layerzoo.options import Positive, Rate, Share, Units
 
+# The origin and the frozen scales come from a sample of this many values.
 _SAMPLE_VALUES = 2**23
-_BATCH_VALUES = 2**25
+# A batch estimates S, so it needs many rows. Past the most, more steps help more than more rows.
+_BATCH_VALUES, _FEWEST_ROWS, _MOST_ROWS = 2**25, 256, 4096
+# Half a Newton step averages out the noise of batches. Gradient steps are far shorter.
+_NEWTON_RATE, _GRADIENT_STEPS_FOR_ONE = 0.5, 10
+# From this share of zeros on, a product that skips them beats a plain one.
+_MOSTLY_ZERO = 0.65
+# The first Ψ as a multiple of the data's variance, and the first variance of W as a share of Ψ.
+# On MNIST they give Ψ = 0.1 and W ~ N(0, 0.01²).
+_FIRST_NOISE, _FIRST_LOADINGS = 1.5, 1e-3
 
 
 class RFN(lz.LayerBase):
@@ -62,15 +71,19 @@ class RFN(lz.LayerBase):
         self._mostly_zero = False
 
     def defaults_for(self, profile: lz.Profile) -> dict[str, Any]:
-        batch_size = self.batch_size or max(256, min(4096, _BATCH_VALUES // profile.columns))
+        batch_size = self.batch_size or max(
+            _FEWEST_ROWS, min(_MOST_ROWS, _BATCH_VALUES // profile.columns)
+        )
         steps_per_epoch = math.ceil(profile.rows / batch_size)
         newton = self.update == "newton"
-        epochs = self.epochs or math.ceil(self.min_steps * (1 if newton else 10) / steps_per_epoch)
+        epochs = self.epochs or math.ceil(
+            self.min_steps * (1 if newton else _GRADIENT_STEPS_FOR_ONE) / steps_per_epoch
+        )
         return {
             "batch_size": batch_size,
             "epochs": epochs,
             # The largest eigenvalue of S grows with the units, and bounds a stable gradient step.
-            "learning_rate": 0.5 if newton else min(0.5, 1 / self.units),
+            "learning_rate": _NEWTON_RATE if newton else min(_NEWTON_RATE, 1 / self.units),
             "noise_rate": 1 / (epochs * steps_per_epoch),
         }
 
@@ -105,13 +118,14 @@ class RFN(lz.LayerBase):
             origin: Any = np.median(sample, axis=0)
         else:
             origin = sum(batch.sum(axis=0, dtype="float64") for batch in data.batches()) / len(data)
-        self._mostly_zero = np.mean(sample == origin) > 0.65
-        # In proportion to the data; on MNIST this is Ψ = 0.1 and W ~ N(0, 0.01²).
-        noise = max(1.5 * float(sample.var(axis=0).mean()), self.min_noise)
+        self._mostly_zero = np.mean(sample == origin) > _MOSTLY_ZERO
+        noise = max(
+            _FIRST_NOISE * float(sample.var(axis=0, dtype="float64").mean()), self.min_noise
+        )
         start = np.random.default_rng(self.seed).standard_normal(self.loadings.shape, "float32")
         self.origin.assign(origin)
         self.noise.assign(np.full(len(origin), noise))
-        self.loadings.assign(start * math.sqrt(noise / 1000))
+        self.loadings.assign(start * math.sqrt(noise * _FIRST_LOADINGS))
 
     def pretrain_step(self, x: Tensor) -> dict[str, Tensor]:
         w, psi, n = self.loadings.value, self.noise.value, x.shape[0]
@@ -170,13 +184,15 @@ class RFN(lz.LayerBase):
         return ops.where(mean_squares > 1e-20, ops.rsqrt(mean_squares + 1e-30), 0.0)
 
     def _sample(self, data: lz.TrainingData) -> np.ndarray:
-        return data.sample(max(256, _SAMPLE_VALUES // max(self.loadings.shape)))
+        return data.sample(max(_FEWEST_ROWS, _SAMPLE_VALUES // max(self.loadings.shape)))
 
 
 class FactorAnalysis(RFN):
     """Factor analysis by EM: an RFN that neither rectifies, drops nor normalises."""
 
     min_steps = 200
+    # Whole EM steps suit all rows at once. On mini-batches, shorter ones average out their noise.
+    mini_batch_rate = 0.3
 
     def __init__(
         self,
@@ -198,8 +214,7 @@ class FactorAnalysis(RFN):
 
     def defaults_for(self, profile: lz.Profile) -> dict[str, Any]:
         defaults = super().defaults_for(profile)
-        # Whole EM steps on all rows; on mini-batches, shorter ones that average their noise.
-        rate = 1.0 if defaults["batch_size"] >= profile.rows else 0.3
+        rate = 1.0 if defaults["batch_size"] >= profile.rows else self.mini_batch_rate
         return (
             defaults
             | {"noise_rate": rate}

@@ -7,7 +7,7 @@ import pytest
 import layerzoo as lz
 from layerzoo.data import Rows
 from layerzoo.data.summary import summarise
-from layerzoo.models.scaling import kind_of
+from layerzoo.models.scaling import detect_kind
 from tests.helpers import P
 
 pytestmark = pytest.mark.both_backends
@@ -59,7 +59,7 @@ def test_kinds_of_data_are_told_apart(digits, rng):
     words = rng.poisson(5 / np.arange(1, 201), (500, 200))
     mixed = np.hstack([rng.integers(0, 101, (500, 6)), rng.random((500, 3)) / 100])
     kinds = [
-        kind_of(summarise(Rows(x), ""))
+        detect_kind(summarise(Rows(x), ""))
         for x in (digits[0], P + 10, words, rng.normal(size=(500, 9)), mixed)
     ]
     assert kinds == ["intensities", "intensities", "counts", "measurements", "measurements"]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import layerzoo as lz
-from layerzoo.zoo.manifest import FORMAT
+from layerzoo.migrations import FORMAT
 from tests import bundle
 from tests.helpers import ROOT
 

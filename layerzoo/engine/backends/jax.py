@@ -1,7 +1,7 @@
 """Compilation, gradients, placement and sparse products on JAX."""
 
-import functools
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
@@ -14,9 +14,12 @@ from layerzoo.layers.protocol import Tensor
 
 GPU_EXTRA = "jax[cuda12]"
 
-# Without this a GPU rounds float32 products to 10 bits, and its codes differ from a CPU's.
-_EXACT = functools.partial(jax.default_matmul_precision, "highest")
-_PAGE_ENTRIES = 2**16
+OUT_OF_MEMORY = "RESOURCE_EXHAUSTED"
+
+# The list entries that one pass of the sparse product takes. A GPU needs more to be busy.
+_PAGE_ENTRIES, _GPU_PAGE_ENTRIES = 2**16, 2**22
+# Batches are padded to a power of two from here up, so that few sizes are compiled.
+_SMALLEST_PADDED_BATCH = 32
 
 if not jax.config.jax_compilation_cache_dir:
     _cache = platformdirs.user_cache_path("layerzoo") / "jax"
@@ -30,6 +33,15 @@ def has_gpu() -> bool:
 
 def has_fast_bfloat16() -> bool:
     return has_gpu() and float(getattr(jax.local_devices()[0], "compute_capability", 0)) >= 8
+
+
+def without_tf32_in_this_thread() -> AbstractContextManager[Any]:
+    return jax.default_matmul_precision("highest")
+
+
+def allow_tf32(allowed: bool) -> bool:
+    """JAX has no switch for the whole process."""
+    return allowed
 
 
 def join_cluster(coordinator: str, count: int, rank: int) -> None:
@@ -82,7 +94,7 @@ def localise(values: Any) -> Any:
 
 def compile_training(function: Callable[..., Any], batch_size: int, is_long: bool) -> Any:
     placement = {"out_shardings": _layout()} if shard_count() > 1 else {}
-    return jax.jit(_EXACT()(function), **placement)
+    return jax.jit(function, **placement)
 
 
 def is_fusing() -> bool:
@@ -96,12 +108,12 @@ def compile_rowwise(
 
     @jax.jit
     def pure(values: list[Tensor], rows: Any) -> Any:
-        with _EXACT(), keras.StatelessScope(list(zip(variables, values, strict=True))):
+        with keras.StatelessScope(list(zip(variables, values, strict=True))):
             return function(rows)
 
     def run(rows: Any) -> Any:
         count = len(jax.tree.leaves(rows)[0])
-        size = 1 if count == 1 else max(32, 1 << (count - 1).bit_length())
+        size = 1 if count == 1 else max(_SMALLEST_PADDED_BATCH, 1 << (count - 1).bit_length())
         if size > count:
             rows = jax.tree.map(lambda a: np.resize(a, (size, *a.shape[1:])), rows)
         result = pure([variable.value for variable in variables], rows)
@@ -134,7 +146,7 @@ def count_along_lists(
 ) -> Tensor:
     """See `InvertedLists`. Shapes must be static, so the blocks are walked a page at a time."""
     rows, entries = first.shape
-    page = max(1, _PAGE_ENTRIES * (64 if has_gpu() else 1) // members.shape[1])
+    page = max(1, (_GPU_PAGE_ENTRIES if has_gpu() else _PAGE_ENTRIES) // members.shape[1])
     ends = jnp.cumsum((last - first).ravel())
 
     def add_page(number: Tensor, totals: Tensor) -> Tensor:

@@ -1,5 +1,8 @@
 """Compilation, gradients, placement and sparse products on TensorFlow."""
 
+import contextlib
+import hashlib
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +14,22 @@ from layerzoo.engine.backends.cpu import cpu_has
 from layerzoo.layers.protocol import Tensor
 
 GPU_EXTRA = "tensorflow[and-cuda]"
+OUT_OF_MEMORY = "OOM when allocating"
+
+# On larger batches oneDNN's products beat XLA's.
+_LARGEST_FUSED_BATCH = 512
+
+# TensorFlow never frees what XLA has compiled, about 9 MB a step. So equal steps share one program.
+_programs: dict[bytes, Any] = {}
+
+without_tf32_in_this_thread = contextlib.nullcontext
+
+
+def allow_tf32(allowed: bool) -> bool:
+    """Set the switch for the whole process. Returns what it was."""
+    before = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(allowed)
+    return before
 
 
 def has_gpu() -> bool:
@@ -50,7 +69,7 @@ def localise(values: Any) -> Any:
 def compile_training(function: Callable[..., Any], batch_size: int, is_long: bool) -> Any:
     # XLA fuses the many small operations of a small batch, which repays its compilation in a long
     # job. oneDNN's products are the faster ones on large batches, and in bfloat16.
-    fuse = has_gpu() or (batch_size <= 512 and is_long and not has_fast_bfloat16())
+    fuse = has_gpu() or (batch_size <= _LARGEST_FUSED_BATCH and is_long and not has_fast_bfloat16())
     traced: Any = None
 
     def run(*arguments: Any) -> Any:
@@ -59,9 +78,19 @@ def compile_training(function: Callable[..., Any], batch_size: int, is_long: boo
         if traced is None:
             compiled = tf.function(function, jit_compile=fuse, autograph=False)
             traced = compiled.get_concrete_function(*arguments)
+            if fuse and not traced.captured_inputs:
+                traced = _programs.setdefault(_fingerprint(traced), traced)
         return traced(*arguments)
 
     return run
+
+
+def _fingerprint(traced: Any) -> bytes:
+    """The same for two traces of the same arithmetic, whose inner functions differ only in name."""
+    graph = traced.graph.as_graph_def()
+    names = [function.signature.name for function in graph.library.function]
+    text = re.sub("|".join(names), lambda name: f"f{names.index(name[0])}", str(graph))
+    return hashlib.sha256(text.encode()).digest()
 
 
 def is_fusing() -> bool:

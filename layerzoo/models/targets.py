@@ -1,13 +1,10 @@
-"""The user's labels as numbers to train on, and the task that they imply."""
-
-from dataclasses import dataclass
-from typing import Any
+"""The user's labels, and the task that they imply."""
 
 import numpy as np
 
 from layerzoo.data import Dataset
-from layerzoo.errors import LayerzooError, abridge
-from layerzoo.records import Task
+from layerzoo.errors import LayerzooError
+from layerzoo.records import TaskName
 
 # Up to this many distinct whole numbers are taken as classes.
 _FEW_CLASSES = 20
@@ -43,7 +40,7 @@ def known_labels(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
     return rows, labels
 
 
-def infer_task(labels: np.ndarray) -> Task:
+def infer_task(labels: np.ndarray) -> TaskName:
     if labels.dtype.kind in "bU":
         return "classify"
     distinct = len(np.unique(labels))
@@ -59,57 +56,24 @@ def infer_task(labels: np.ndarray) -> Task:
     )
 
 
-@dataclass
-class Encoding:
-    """Classes as their positions, and regression targets standardised."""
-
-    classes: np.ndarray | None = None
-    mean: Any = 0.0
-    spread: Any = 1.0
-
-    @classmethod
-    def fit(cls, labels: np.ndarray, task: Task) -> "Encoding":
-        if task == "regress":
-            values = _amounts(labels)
-            return cls(
-                None, values.mean(axis=0), np.where(values.std(axis=0) > 0, values.std(axis=0), 1)
-            )
-        if labels.ndim > 1:
-            raise LayerzooError(
-                f"Classifying takes one label a row, and these have {labels.shape[1]}. Give the "
-                "class itself."
-            )
-        classes = np.unique(labels)
-        if len(classes) < 2:
-            raise LayerzooError(
-                f"The labels have only one class, {classes[0].item()!r}. Give examples of at "
-                "least two."
-            )
-        if len(classes) > _MOST_CLASSES:
-            raise LayerzooError(
-                f"There are {len(classes):,} classes, and the limit is {_MOST_CLASSES:,}. Merge "
-                "some, or regress."
-            )
-        # Missing labels turn whole numbers into floats.
-        return cls(
-            classes.astype("int64") if classes.dtype.kind in "iuf" and _whole(classes) else classes
+def classes_of(labels: np.ndarray) -> np.ndarray:
+    if labels.ndim > 1:
+        raise LayerzooError(
+            f"Classifying takes one label a row, and these have {labels.shape[1]}. Give the class "
+            "itself."
         )
-
-    @property
-    def outputs(self) -> int:
-        return len(self.mean if self.classes is None else self.classes)
-
-    def encode(self, labels: np.ndarray) -> np.ndarray:
-        """One float32 row for each label."""
-        if self.classes is None:
-            return ((_amounts(labels) - self.mean) / self.spread).astype("float32")
-        labels = comparable(labels, self.classes)
-        if len(strangers := np.setdiff1d(labels, self.classes)):
-            raise LayerzooError(
-                f"The labels {abridge(strangers)} are in no training row. Train on some rows of "
-                "each."
-            )
-        return np.searchsorted(self.classes, labels).astype("float32")[:, None]
+    classes = np.unique(labels)
+    if len(classes) < 2:
+        raise LayerzooError(
+            f"The labels have only one class, {classes[0].item()!r}. Give examples of at least two."
+        )
+    if len(classes) > _MOST_CLASSES:
+        raise LayerzooError(
+            f"There are {len(classes):,} classes, and the limit is {_MOST_CLASSES:,}. Merge some, "
+            "or regress."
+        )
+    # Missing labels turn whole numbers into floats.
+    return classes.astype("int64") if classes.dtype.kind in "iuf" and _whole(classes) else classes
 
 
 def comparable(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -117,7 +81,7 @@ def comparable(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     return labels.astype(str) if classes.dtype.kind == "U" else labels
 
 
-def _amounts(labels: np.ndarray) -> np.ndarray:
+def amounts(labels: np.ndarray) -> np.ndarray:
     if labels.dtype.kind == "U":
         raise LayerzooError(
             "Regression needs numbers, and some labels are text. Correct them, or classify."

@@ -1,0 +1,71 @@
+"""Keeping the state of the process out of layerzoo's arithmetic."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import keras
+
+from layerzoo.engine.backends import backend
+from layerzoo.errors import LayerzooError
+
+FORKED = (
+    "This process was forked from one that had already used layerzoo, and TensorFlow and JAX "
+    "hang after a fork. Start workers with multiprocessing.get_context('spawn'), or with joblib."
+)
+
+
+class _ProcessSettings:
+    """The settings that all threads share. The first thread in sets them, and the last one out
+    gives the program back its own."""
+
+    def __init__(self) -> None:
+        self.owner: int | None = None
+        self._lock, self._users = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._floatx, self._tf32 = keras.config.floatx(), backend.allow_tf32(False)
+                keras.config.set_floatx("float32")
+            self.owner, self._users = os.getpid(), self._users + 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                keras.config.set_floatx(self._floatx)
+                backend.allow_tf32(self._tf32)
+
+
+_process = _ProcessSettings()
+
+
+def is_forked() -> bool:
+    return _process.owner not in (None, os.getpid())
+
+
+@contextmanager
+def guarded() -> Iterator[None]:
+    """Compute in true float32, whatever the program has set. It is also a decorator.
+
+    Keras's `floatx` and dtype policy are set aside. So is TF32, in which a GPU would round products
+    to 10 bits and give other codes than a CPU. Running out of memory becomes a message, and a
+    forked process is refused. All that the core calls on a layer already runs under this guard.
+    """
+    if is_forked():
+        raise LayerzooError(FORKED)
+    policy = keras.config.dtype_policy()
+    keras.config.set_dtype_policy("float32")
+    try:
+        with _process, backend.without_tf32_in_this_thread():
+            yield
+    except Exception as error:
+        if isinstance(error, MemoryError) or backend.OUT_OF_MEMORY in str(error):
+            raise LayerzooError(
+                "The job ran out of memory. Use fewer units, rows or classes, or smaller batches."
+            ) from error
+        raise
+    finally:
+        keras.config.set_dtype_policy(policy)
