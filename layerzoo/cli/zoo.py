@@ -47,7 +47,7 @@ def verify(
 ) -> None:
     """Check every file against its checksum."""
     results: list[dict[str, Any]] = []
-    for model in models or [f"{v['name']}@{v['version']}" for v in zoo.list()]:
+    for model in models or map(_reference, zoo.list()):
         try:
             results.append({"model": str(zoo.verify(model)), "ok": True})
         except LayerzooError as error:
@@ -124,8 +124,12 @@ def _report(ref: zoo.Ref, as_json: bool) -> None:
     typer.echo(ref)
 
 
+def _reference(summary: dict[str, Any]) -> str:
+    return f"{summary['name']}@{summary['version']}" if summary["version"] else summary["name"]
+
+
 def _row(version: dict[str, Any]) -> list[str]:
-    start = [f"{version['name']}@{version['version']}", ",".join(version["aliases"])]
+    start = [_reference(version), ",".join(version["aliases"])]
     if "error" in version:
         return [*start, "unreadable", "see 'zoo verify'", "", "", ""]
     layers = [

@@ -18,7 +18,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from layerzoo.errors import LayerzooError
-from layerzoo.zoo.manifest import check_folder
 from layerzoo.zoo.names import LATEST, split_ref
 from layerzoo.zoo.store import locate
 
@@ -196,11 +195,12 @@ def select(refs: Sequence[str]) -> list[Served]:
     served: dict[str, Served] = {}
     for ref in refs:
         store, found = locate(ref)
+        store.check_loadable()
         aliases = store.index(found.name).aliases
         model = served.setdefault(found.name, Served(found.name, store.root / found.name, {}, {}))
         for version in {found.version, *(aliases.values() if split_ref(ref)[1] == LATEST else ())}:
             each = found._replace(version=version)
-            manifest = check_folder(store.folder(each), each)
+            manifest = store.check(each)
             model.columns[version] = manifest.architecture.inputs.columns
         model.labels = {
             alias: version for alias, version in aliases.items() if version in model.columns

@@ -7,13 +7,16 @@ import msgspec
 
 from layerzoo.errors import LayerzooError
 from layerzoo.zoo.card import kind_of, widths_of
-from layerzoo.zoo.manifest import check_folder, read_manifest
+from layerzoo.zoo.manifest import read_manifest
 from layerzoo.zoo.names import LATEST, Ref, check_alias, check_name, split_ref
-from layerzoo.zoo.store import Store, bundled, home, locate, writable
+from layerzoo.zoo.store import Store, bundled, editable, home, locate, reading
 
 
 def list_versions(name: str | None = None) -> list[dict[str, Any]]:
-    """A summary of each version: the user's, then the bundled ones. A damaged one has `error`."""
+    """A summary of each version: the user's, then the bundled ones.
+
+    A damaged one has `error`. So has a model whose index or folder is unreadable, with no version.
+    """
     if name is not None:
         return _summaries(locate(check_name(name))[0], name)
     return [
@@ -41,14 +44,14 @@ def path(ref: Ref | str) -> Path:
 def verify(ref: Ref | str) -> Ref:
     """Check every file of a version. The error names the first that is wrong."""
     store, found = locate(ref)
-    check_folder(store.folder(found), found)
+    store.check(found)
     return found
 
 
 def alias(ref: Ref | str, alias: str) -> Ref:
     """Point `name@alias` at a version, in place of any that it named before."""
     _, found = locate(ref)
-    writable(found.name).set_alias(found, check_alias(alias))
+    editable(found.name).set_alias(found, check_alias(alias))
     return found
 
 
@@ -56,7 +59,7 @@ def unalias(ref: str) -> None:
     """Delete the alias in `name@alias`. The version stays."""
     name, selector = split_ref(ref)
     locate(name)
-    writable(name).remove_alias(name, selector)
+    editable(name).remove_alias(name, selector)
 
 
 def remove(ref: Ref | str) -> Ref:
@@ -64,18 +67,24 @@ def remove(ref: Ref | str) -> Ref:
     _, found = locate(ref)
     if split_ref(ref)[1] == LATEST:
         raise LayerzooError(f"Say which version to remove, as in {found}.")
-    writable(found.name).remove(found)
+    editable(found.name).remove(found)
     return found
 
 
 def _summaries(store: Store, name: str) -> list[dict[str, Any]]:
-    index, is_bundled = store.index(name), store.root == bundled().root
+    is_bundled = store.root == bundled().root
+    model: dict[str, Any] = {"name": name, "version": None, "aliases": [], "bundled": is_bundled}
+    try:
+        index, versions = store.index(name), store.versions(name)
+    except LayerzooError as error:
+        return [model | {"error": str(error)}]
     summaries = []
-    for version in store.versions(name):
+    for version in versions:
         ref = Ref(name, version)
-        summary = {**ref._asdict(), "aliases": index.aliases_of(version), "bundled": is_bundled}
+        summary = model | {"version": version, "aliases": index.aliases_of(version)}
         try:
-            manifest = read_manifest(store.folder(ref), ref)
+            with reading(store.folder(ref)):
+                manifest = read_manifest(store.folder(ref), ref)
         except LayerzooError as error:
             summary["error"] = str(error)
         else:

@@ -3,12 +3,14 @@
 A remote zoo has the layout of a local one, so a shared folder or a web server can be one.
 """
 
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import aiohttp
 import fsspec
 
 from layerzoo.errors import LayerzooError
@@ -17,10 +19,12 @@ from layerzoo.zoo import manifest as manifests
 from layerzoo.zoo.index import INDEX, Index
 from layerzoo.zoo.manifest import DIGEST, MANIFEST, check_folder, damaged, digest_of
 from layerzoo.zoo.names import Ref, check_name, is_version, split_ref
-from layerzoo.zoo.store import Store, locate, number_taken, writable
+from layerzoo.zoo.store import Store, editable, locate, number_taken
 
 _MOST_METADATA_BYTES = 2**28
 _CLAIMS = "claims"
+# A large model on a slow line may take hours, so only a server's silence is limited.
+_MOST_SILENT_SECONDS = 60
 
 
 def push(
@@ -40,7 +44,7 @@ def push(
     """
     store, found = locate(ref)
     folder, target = store.folder(found), Ref(check_name(name or found.name), found.version)
-    manifest = check_folder(folder, found)
+    manifest = store.check(found)
     if manifest.stores_training_rows and not share_training_rows:
         raise LayerzooError(
             f"The weights of {found} are its training rows, so pushing it would share that data. "
@@ -62,7 +66,7 @@ def pull(ref: Ref | str, url: PathLike, *, name: str | None = None, **storage_op
         name: Its name here, if another.
     """
     wanted, selector = split_ref(ref)
-    store = writable(check_name(name or wanted))
+    store = editable(check_name(name or wanted))
     with _connected(url, storage_options) as remote:
         index = remote.index(wanted)
         if not index.versions:
@@ -92,23 +96,19 @@ def pull(ref: Ref | str, url: PathLike, *, name: str | None = None, **storage_op
 
 
 class _Remote:
-    """A zoo in an object store or on a web server."""
+    """A zoo in an object store."""
 
-    def __init__(self, files: Any, root: str, title: str) -> None:
-        self.files, self.root, self.title = files, root.rstrip("/"), title
-        self.is_web = "https" in files.protocol
+    def __init__(self, url: str, title: str, options: dict[str, Any]) -> None:
+        self.files, root = fsspec.core.url_to_fs(
+            url, skip_instance_cache=True, use_listings_cache=False, **options
+        )
+        self.root, self.title = root.rstrip("/"), title
 
     def index(self, name: str) -> Index:
-        index = Index()
-        with suppress(FileNotFoundError):
-            content = b"".join(self._blocks(f"{name}/{INDEX}", _MOST_METADATA_BYTES))
-            index = Index.decode(content, f"{name}/{INDEX} in {self.title}")
-        if not self.is_web:
-            # Two pushes at once can each write an index that lacks the other. The listing has both.
-            numbers = (
-                path.split("/")[-2] for path in self.files.glob(f"{self.root}/{name}/*/{MANIFEST}")
-            )
-            index.versions = sorted(int(number) for number in numbers if is_version(number))
+        # Two pushes at once can each write an index that lacks the other. The listing has both.
+        index, pattern = self._written_index(name), rf"/{re.escape(name)}/(\d+)/{MANIFEST}$"
+        numbers = re.findall(pattern, "\n".join(self.files.find(f"{self.root}/{name}")), re.M)
+        index.versions = sorted(map(int, filter(is_version, numbers)))
         return index
 
     def fetch(self, ref: Ref, name: str, folder: Path, most: int, where: str) -> None:
@@ -121,11 +121,6 @@ class _Remote:
 
     def receive(self, folder: Path, names: list[str], ref: Ref, aliases: list[str]) -> None:
         """There is no rename here. A claim takes the number, and the manifest goes last."""
-        if self.is_web:
-            raise LayerzooError(
-                f"{self.title} is a web server, which is read-only. Push to the folder that it "
-                "serves."
-            )
         digest, base = digest_of(folder), f"{self.root}/{ref.name}"
         claim = f"{base}/{_CLAIMS}/{ref.version}"
         if self.index(ref.name).issued.get(ref.version, digest) != digest:
@@ -142,19 +137,51 @@ class _Remote:
         index.aliases |= dict.fromkeys(aliases, ref.version)
         self.files.pipe_file(f"{base}/{INDEX}", index.encode())
 
+    def _written_index(self, name: str) -> Index:
+        with suppress(FileNotFoundError):
+            content = b"".join(self._blocks(f"{name}/{INDEX}", _MOST_METADATA_BYTES))
+            return Index.decode(content, f"{name}/{INDEX} in {self.title}")
+        return Index()
+
+    def _open(self, path: str, most: int) -> Any:
+        return self.files.open(f"{self.root}/{path}")
+
     def _blocks(self, path: str, most: int) -> Iterator[bytes]:
         """A file's content, but never much more of it than is expected."""
-        # Simple web servers cannot send parts of a file. A block size of 0 streams it whole.
-        options = {"block_size": 0} if self.is_web else {}
         try:
-            with self.files.open(f"{self.root}/{path}", **options) as file:
+            with self._open(path, most) as file:
                 while most >= 0 and (block := file.read(2**22)):
                     most -= len(block)
                     yield block
         except FileNotFoundError:
             raise
         except OSError as error:
-            raise _unreachable(self.title, error) from error
+            raise _unreachable(self.title, error) from None
+
+
+class _Web(_Remote):
+    """A zoo on a web server. The query of its address goes with every request."""
+
+    def __init__(self, url: str, title: str, options: dict[str, Any]) -> None:
+        url, _, self.query = url.partition("?")
+        timeout = aiohttp.ClientTimeout(
+            sock_connect=_MOST_SILENT_SECONDS, sock_read=_MOST_SILENT_SECONDS
+        )
+        client = {"timeout": timeout, "trust_env": True, **options.get("client_kwargs", {})}
+        super().__init__(url, title, options | {"client_kwargs": client})
+
+    def index(self, name: str) -> Index:
+        return self._written_index(name)
+
+    def receive(self, folder: Path, names: list[str], ref: Ref, aliases: list[str]) -> None:
+        raise LayerzooError(
+            f"{self.title} is a web server, which is read-only. Push to the folder that it serves."
+        )
+
+    def _open(self, path: str, most: int) -> Any:
+        # A block size of 0 streams the file whole, since simple servers cannot send parts. Without
+        # a size, fsspec would ask for one first, and call any failure of that a missing file.
+        return self.files.open(f"{self.root}/{path}?{self.query}", block_size=0, size=most + 1)
 
 
 class _Folder(_Remote):
@@ -184,21 +211,27 @@ class _Folder(_Remote):
 
 @contextmanager
 def _connected(url: PathLike, options: dict[str, Any]) -> Iterator[_Remote]:
-    scheme, separator, rest = str(url).rpartition("://")
-    # Messages must not show a password.
-    title = scheme + separator + rest.rpartition("@")[2] if separator else rest
+    """No error from here shows a password or a query, nor has a cause that does."""
+    protocol = fsspec.core.split_protocol(str(url))[0]
+    kind = {None: _Folder, "file": _Folder, "http": _Web, "https": _Web}.get(protocol, _Remote)
+    title = re.sub(r"(?<=://)([^/]*|[^?]*)@|\?.*", "", str(url)) if protocol else str(url)
     try:
-        files, root = fsspec.core.url_to_fs(
-            str(url), skip_instance_cache=True, use_listings_cache=False, **options
-        )
-        yield (_Folder if "file" in files.protocol else _Remote)(files, root, title)
-    except LayerzooError:
-        raise
+        yield kind(str(url), title, options)
     except Exception as error:  # Each file system has exceptions of its own.
-        raise _unreachable(title, error) from error
+        failure = error if isinstance(error, LayerzooError) else _unreachable(title, error)
+        try:
+            raise failure from None
+        finally:
+            failure.__context__ = None
 
 
 def _unreachable(title: str, error: Exception) -> LayerzooError:
+    if isinstance(error, aiohttp.ClientResponseError):
+        cause = f"it answered {error.status} {error.message}"
+    elif isinstance(error, TimeoutError):
+        cause = "it timed out, with no answer"
+    else:
+        cause = re.sub(r"(?s)\W*\w+://.*", "", str(error)) or type(error).__name__
     return LayerzooError(
-        f"Cannot use the zoo at {title}: {error!s:.200}. Check the address and your access to it."
+        f"Cannot use the zoo at {title}: {cause:.200}. Check the address and your access to it."
     )

@@ -13,7 +13,7 @@ import platformdirs
 from layerzoo.errors import LayerzooError, abridge, unknown
 from layerzoo.files import flush, replacing
 from layerzoo.zoo.index import INDEX, Index
-from layerzoo.zoo.manifest import digest_of
+from layerzoo.zoo.manifest import MANIFEST, Manifest, check_folder, digest_of
 from layerzoo.zoo.names import Ref, is_name, is_version, split_ref
 
 
@@ -25,16 +25,33 @@ class Store:
         return self.root / ref.name / str(ref.version)
 
     def names(self) -> list[str]:
-        return sorted(
-            name for name in _subfolders(self.root) if is_name(name) and self.versions(name)
-        )
+        """Every model, even one whose folder cannot be read."""
+        names = set(filter(is_name, _subfolders(self.root)))
+        for name in tuple(names):
+            with suppress(LayerzooError):
+                if not self.versions(name):
+                    names.remove(name)
+        return sorted(names)
 
     def versions(self, name: str) -> list[int]:
         return sorted(int(text) for text in _subfolders(self.root / name) if is_version(text))
 
     def index(self, name: str) -> Index:
-        path = self.root / name / INDEX
-        return Index.decode(path.read_bytes(), path) if path.exists() else Index()
+        with reading(path := self.root / name / INDEX):
+            return Index.decode(path.read_bytes(), path) if path.exists() else Index()
+
+    def check(self, ref: Ref) -> Manifest:
+        """The manifest of a version whose every file is right."""
+        with reading(self.folder(ref)):
+            return check_folder(self.folder(ref), ref)
+
+    def check_loadable(self) -> None:
+        """TensorFlow takes the path of a model's variables as a pattern, with no way to quote."""
+        if set(self.root.as_posix()) & set("[\\"):
+            raise LayerzooError(
+                f"TensorFlow cannot load a model from {self.root}, whose path has '[' or '\\'. "
+                "Rename the folder, or point LAYERZOO_HOME at a link to it."
+            )
 
     def resolve(self, ref: Ref | str) -> Ref:
         name, selector = split_ref(ref)
@@ -63,58 +80,74 @@ class Store:
             Path(f"{folder}.lock").unlink(missing_ok=True)
 
     def commit(self, draft: Path, name: str, version: int | None = None) -> Ref:
-        """Make a draft the next version, or the given one if no other model ever had its number."""
+        """Make a draft the next version, or the given one, in place of a damaged copy of it."""
         digest = digest_of(draft)
         for path in draft.rglob("*"):
             if path.is_file():
                 flush(path)
-        with self._editing(name) as index:
+        with self._locked(name) as index:
             ref = Ref(name, version or max([0, *index.issued, *self.versions(name)]) + 1)
-            if self.holds(ref, digest):
-                return ref
-            # The number is spent first: a crash then leaves a gap, and never a reuse.
-            index.issued[ref.version] = digest
-            self._save(name, index)
-            draft.rename(self.folder(ref))
+            if not self.holds(ref, digest):
+                # The number is spent first: a crash then leaves a gap, and never a reuse.
+                index.issued[ref.version] = digest
+                self._save(name, index)
+                self._discard(ref)
+                draft.rename(self.folder(ref))
+                self._save(name, index)
         return ref
 
     def holds(self, ref: Ref, digest: str) -> bool:
-        """Whether this very model is here. Refuses a number that another model has or had."""
-        present = self.folder(ref).exists()
-        issued = self.index(ref.name).issued.get(ref.version)
-        if (issued or (digest_of(self.folder(ref)) if present else digest)) != digest:
+        """Whether this very model is here, whole. Refuses a number that another has or had."""
+        folder, owner = self.folder(ref), self.index(ref.name).issued.get(ref.version)
+        if not owner and folder.exists():
+            owner = digest_of(folder) if (folder / MANIFEST).exists() else "unknown"
+        if owner and owner != digest:
             raise number_taken(ref, self.root)
-        return present
+        with suppress(LayerzooError):
+            self.check(ref)
+            return digest_of(folder) == digest
+        return False
 
     def set_alias(self, ref: Ref, alias: str) -> None:
-        with self._editing(ref.name) as index:
+        with self._locked(ref.name) as index:
             index.aliases[alias] = self.resolve(ref).version
+            self._save(ref.name, index)
 
     def remove_alias(self, name: str, alias: str) -> None:
-        with self._editing(name) as index:
+        with self._locked(name) as index:
             if index.aliases.pop(alias, None) is None:
                 raise unknown(f"alias of {name}", alias, index.aliases)
+            self._save(name, index)
 
     def remove(self, ref: Ref) -> None:
-        with self.draft() as bin_, self._editing(ref.name) as index:
+        with self._locked(ref.name) as index:
             if aliases := index.aliases_of(ref.version):
                 raise LayerzooError(
                     f"{ref} has the alias {abridge(aliases)}. Move or delete the alias first."
                 )
-            index.issued.setdefault(ref.version, "")
-            self._save(ref.name, index)
-            self.folder(self.resolve(ref)).rename(bin_ / "removed")
+            if ref.version not in index.issued:
+                index.issued[ref.version] = ""
+                self._save(ref.name, index)
+            self._discard(self.resolve(ref))
+            # On a disk that is still full, only the list that web clients read goes stale.
+            with suppress(LayerzooError):
+                self._save(ref.name, index)
+
+    def _discard(self, ref: Ref) -> None:
+        """A rename takes the version away at once, and needs no room on the disk."""
+        if self.folder(ref).exists():
+            self.folder(ref).rename(self.root / ref.name / f".removed-{uuid.uuid4().hex}")
+        for removed in (self.root / ref.name).glob(".removed-*"):
+            shutil.rmtree(removed, ignore_errors=True)
 
     @contextmanager
-    def _editing(self, name: str) -> Iterator[Index]:
+    def _locked(self, name: str) -> Iterator[Index]:
         from filelock import FileLock
 
         with self._writing():
             (self.root / name).mkdir(parents=True, exist_ok=True)
             with FileLock(self.root / name / ".lock"):
-                index = self.index(name)
-                yield index
-                self._save(name, index)
+                yield self.index(name)
 
     def _save(self, name: str, index: Index) -> None:
         index.versions = self.versions(name)
@@ -171,7 +204,7 @@ def locate(ref: Ref | str) -> tuple[Store, Ref]:
     raise unknown("model", name, home().names() + bundled().names())
 
 
-def writable(name: str) -> Store:
+def editable(name: str) -> Store:
     """The user's zoo, if a model of this name may be changed there."""
     if bundled().versions(name) and not home().versions(name):
         raise LayerzooError(
@@ -180,8 +213,25 @@ def writable(name: str) -> Store:
     return home()
 
 
+def writable(name: str) -> Store:
+    """The user's zoo, if a model of this name may be published there."""
+    home().check_loadable()
+    return editable(name)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise LayerzooError(
+            f"Cannot read {error.filename or path}: {error.strerror}. Check your access to it."
+        ) from error
+
+
 def _subfolders(folder: Path) -> list[str]:
-    if not folder.is_dir():
-        return []
-    with os.scandir(folder) as entries:
-        return [entry.name for entry in entries if entry.is_dir()]
+    with reading(folder):
+        if not folder.is_dir():
+            return []
+        with os.scandir(folder) as entries:
+            return [entry.name for entry in entries if entry.is_dir()]

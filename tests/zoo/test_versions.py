@@ -13,6 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import layerzoo as lz
+from layerzoo import serving
+from layerzoo.testing import run_saved_model
 from layerzoo.zoo import manifest as manifests
 from layerzoo.zoo.store import Store
 from tests.helpers import ROOT, P, forge, python
@@ -201,6 +203,72 @@ def test_a_full_disk_leaves_nothing_and_the_next_publish_works(home, monkeypatch
     assert not Store(home).versions("m")
     assert not any(path.is_dir() for path in (home / ".drafts").iterdir())
     assert lz.zoo.verify(lz.zoo.publish(stack, "m"))
+
+
+def test_a_version_can_be_removed_from_a_full_disk(version, home, monkeypatch):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    def mkdir(path, *_):
+        raise FileExistsError(path) if os.access(path, os.F_OK) else full()
+
+    with monkeypatch.context() as patch:
+        patch.setattr("os.mkdir", mkdir)
+        patch.setattr("pathlib.Path.write_bytes", full)
+        lz.zoo.remove("digits@1")
+    assert not list(home.rglob("*.npz"))
+    assert Store(home).index("digits").issued.keys() == {1}
+
+
+@pytest.mark.parametrize("part", ["", "index.json", "1/manifest.json", None])
+def test_a_bad_model_hides_no_other(version, home, monkeypatch, cli, capsys, part):
+    def denying(function):
+        def call(path, *arguments, **options):
+            if path == home / "bad" / part:
+                raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
+            return function(path, *arguments, **options)
+
+        return call
+
+    republish(Store(home), version, "bad")
+    if part is None:
+        (home / "bad/index.json").write_text("")
+    else:  # The modes of files would not stop root.
+        monkeypatch.setattr(os, "scandir", denying(os.scandir))
+        monkeypatch.setattr(Path, "open", denying(Path.open))
+    bad, good = lz.zoo.list()[:2]
+    assert str(home / "bad" / (part or "")) in bad["error"]
+    assert good["layers"] == ["rfn", "dae"]
+    assert "unreadable" in cli("zoo", "list").splitlines()[1]
+    with pytest.raises(SystemExit):
+        cli("zoo", "verify")
+    said = capsys.readouterr()
+    assert (said.err, said.out.splitlines()[0]) == (f"Error: {bad['error']}\n", "digits@1 is whole")
+
+
+@pytest.mark.parametrize("folder", ["run[1]", "a\\b"])
+def test_a_zoo_that_tensorflow_cannot_load_from(published, home, small_stack, monkeypatch, folder):
+    monkeypatch.setenv("LAYERZOO_HOME", str(home.rename(home.with_name(folder))))
+    for refused in (lambda: lz.zoo.publish(small_stack, "m"), lambda: serving.select(["digits"])):
+        with pytest.raises(lz.LayerzooError, match="TensorFlow cannot load"):
+            refused()
+    assert lz.zoo.load("digits").origin == str(lz.zoo.remove("digits@1"))
+
+
+def test_stars_and_question_marks_in_a_path_are_harmless(small_stack, digits, monkeypatch):
+    monkeypatch.setenv("LAYERZOO_HOME", "any*one?]")
+    folder = lz.zoo.path(lz.zoo.publish(small_stack, "m"))
+    (outputs,) = run_saved_model(folder, digits[0][:2])
+    np.testing.assert_allclose(outputs["features"], small_stack.transform(digits[0][:2]), atol=1e-4)
+
+
+def test_locks_follow_the_umask_so_that_teammates_can_take_them(version, tmp_path):
+    before = os.umask(0o002)
+    try:
+        with (team := Store(tmp_path / "team"))._locked("m"):
+            assert (team.root / "m/.lock").stat().st_mode & 0o777 == 0o664
+    finally:
+        os.umask(before)
 
 
 def test_damage_to_any_file_is_named(version):
