@@ -47,9 +47,9 @@ def push(
     manifest = store.check(found)
     if manifest.stores_training_rows and not share_training_rows:
         raise LayerzooError(
-            f"The weights of {found} are its training rows, so pushing it would share that data. "
-            "Push a model made from it by distill, or say --share-training-rows "
-            "(share_training_rows=True)."
+            f"The weights of {found} hold its training rows, as those of a DRM do, or of any layer "
+            "with a unit for each row. To keep that data private, use fewer units than rows, or "
+            "distill it. To share it, say --share-training-rows (share_training_rows=True)."
         )
     aliases = store.index(found.name).aliases_of(found.version)
     with _connected(url, storage_options) as remote:
