@@ -217,9 +217,10 @@ def test_bad_input_is_refused(patterns, y, options, message):
         lz.finetune(patterns, P, y, **options)
 
 
-def test_adversarial_noise_is_refused_on_sparse_codes(deep_map):
+@pytest.mark.parametrize("epochs", [None, 1])
+def test_adversarial_noise_is_refused_on_sparse_codes(deep_map, epochs):
     with pytest.raises(lz.LayerzooError, match="Leave adversarial out"):
-        lz.finetune(deep_map, "digits", epochs=1, adversarial=0.1)
+        lz.finetune(deep_map, "digits", epochs=epochs, adversarial=0.1)
 
 
 def test_a_stack_that_cannot_decode_cannot_reconstruct(deep_map):
