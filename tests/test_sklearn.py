@@ -12,17 +12,19 @@ import layerzoo as lz
 from layerzoo.sklearn import StackClassifier, StackRegressor, StackTransformer
 
 
+@pytest.mark.slow
 @parametrize_with_checks(
     [
         StackTransformer("rfn:units=8,epochs=2"),
-        StackClassifier("pca", epochs=0),
-        StackRegressor("pca", epochs=0),
+        StackClassifier("pca", epochs=3),
+        StackRegressor("pca", epochs=3),
     ]
 )
 def test_the_estimator_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 def test_a_pipeline_in_a_parallel_grid_search():
     pipeline = make_pipeline(StackTransformer("rfn"), LogisticRegression())
     grid = {"stacktransformer__layers": ["rfn:units=1", [lz.layer("rfn", units=16)]]}
