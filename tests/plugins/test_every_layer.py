@@ -17,13 +17,14 @@ pytestmark = [
 ]
 
 CLASSES = {e.name: e.make for e in plugins().entries if e.package == "layerzoo" and not e.is_recipe}
+STEPPING = [name for name, layer in CLASSES.items() if "learning_rate" in layer.options()]
 every_layer = pytest.mark.parametrize("name", CLASSES)
 
 
-def small(name, **options):
-    """A quick layer, with those of the options that it has."""
-    wanted = {"units": 8 if name != "pca" else 2, "experts": 8, "epochs": 150} | options
-    return lz.layer(name, **{key: v for key, v in wanted.items() if key in CLASSES[name].options()})
+def small(name, epochs=150, **options):
+    """A quick layer. `epochs` is for those that have any. Other options must be the layer's own."""
+    quick = {"drm": {"experts": 8}, "pca": {"units": 2}}.get(name, {"units": 8})
+    return lz.layer(name, **quick | ({"epochs": epochs} if name in STEPPING else {}) | options)
 
 
 def same_weights(one, other):
@@ -64,16 +65,22 @@ def test_real_valued_columns_in_any_units_separate_two_blobs(name, rng):
     assert probe(lz.pretrain(small(name, epochs=50), x).transform(x), y) > 0.98
 
 
-@every_layer
-@pytest.mark.parametrize(("units", "rate"), [(2, None), (512, None), (512, 10)])
-def test_a_wide_layer_or_wild_rate_gives_finite_weights_or_a_clear_error(name, units, rate):
-    layer = small(
-        name, units=min(units, 8) if name == "pca" else units, learning_rate=rate, epochs=30
-    )
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *((name, {"units": units}) for name in STEPPING for units in (2, 512)),
+        *((name, {"units": 512, "learning_rate": 10}) for name in STEPPING),
+        *(("drm", {"experts": experts}) for experts in (2, 512)),
+        *(("pca", {"units": units}) for units in (2, 8)),
+    ],
+    ids=str,
+)
+def test_a_wide_layer_or_wild_rate_gives_finite_weights_or_a_clear_error(name, options):
+    layer = small(name, epochs=30, **options)
     try:
         stack = lz.pretrain(layer, 2 * P - 1, scaling="none")
     except lz.LayerzooError as error:
-        assert rate
+        assert "learning_rate" in options
         assert f"layer 1 ({name}) at epoch" in str(error)
     else:
         assert all(np.isfinite(array).all() for array in stack.arrays().values())
@@ -90,13 +97,13 @@ def test_unbounded_codes_train_the_layers_above_without_saturation():
 def test_the_last_row_of_a_short_batch_counts(name, rows, batch_size, rng):
     x = np.vstack([np.eye(8)[0], 1 - np.eye(8)[0], rng.random((rows - 2, 8))])
     changed = np.vstack([x[:-1], 1 - x[-1]])
-    layer = small(name, epochs=1, batch_size=batch_size)
+    layer = small(name, epochs=1, **{"batch_size": batch_size} if name in STEPPING else {})
     assert not same_weights(*(lz.pretrain(layer, data, scaling="none") for data in (x, changed)))
 
 
 @every_layer
 def test_one_unit_at_each_level(name):
-    one = small(name, units=1, experts=1, k_max=1, epochs=3)
+    one = small(name, epochs=3, **{"experts": 1, "k_max": 1} if name == "drm" else {"units": 1})
     stack = lz.pretrain([one, one, one], P)
     assert [stack.transform(P, depth).shape for depth in (1, 2, 3)] == [(64, 1)] * 3
 
