@@ -80,3 +80,11 @@ def forge(version, change):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+def fuse_every_job(monkeypatch):
+    """Make TensorFlow use XLA, as it does for long jobs on a processor without bfloat16."""
+    from layerzoo.engine import trainer
+
+    monkeypatch.setattr(trainer, "_LONG_JOB_STEPS", 0)
+    monkeypatch.setattr(trainer.backend, "has_fast_bfloat16", lambda: False)

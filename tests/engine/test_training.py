@@ -12,6 +12,7 @@ from layerzoo.engine import feed
 from layerzoo.engine.feed import Examples, Feed
 from layerzoo.engine.gradients import Descent
 from layerzoo.engine.trainer import Trainer
+from tests.helpers import fuse_every_job
 
 pytestmark = pytest.mark.both_backends
 
@@ -36,9 +37,10 @@ def test_adam_follows_its_equations(rng):
     np.testing.assert_allclose(np.asarray(weight), w, atol=1e-4)
 
 
-def test_noise_in_a_compiled_loop_is_fresh_and_well_distributed():
+def test_noise_in_a_compiled_loop_is_fresh_and_well_distributed(monkeypatch):
     import keras
 
+    fuse_every_job(monkeypatch)
     rng, last = keras.random.SeedGenerator(0), keras.Variable(np.zeros((40, 50), "float32"))
 
     def step(batch, progress):
@@ -100,8 +102,10 @@ def test_an_interrupted_run_resumes_to_the_same_weights(digits, monkeypatch, tmp
     monkeypatch.setattr("layerzoo.engine.checkpoint._MOST_TIME_SPENT_SAVING", np.inf)
     with pytest.raises(KeyboardInterrupt):
         lz.pretrain(SPECS, digits[0], checkpoints="saved")
-    assert_same_weights(expected, lz.pretrain(SPECS, digits[0], checkpoints="saved"))
+    assert_same_weights(expected, stack := lz.pretrain(SPECS, digits[0], checkpoints="saved"))
     assert len(started) == 12 + 1
+    assert len(list((tmp_path / "saved").iterdir())) == 2
+    lz.zoo.publish(stack, "m")
     assert list((tmp_path / "saved").iterdir()) == []
 
 

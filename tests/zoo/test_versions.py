@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 import layerzoo as lz
 from layerzoo import serving
+from layerzoo.migrations import FORMAT
 from layerzoo.testing import run_saved_model
 from layerzoo.zoo import manifest as manifests
 from layerzoo.zoo.store import Store
@@ -41,7 +42,7 @@ def test_a_version_is_described_by_its_manifest_and_card(small_stack, digits, ho
     )
     shown = lz.zoo.show("m")
     assert (shown["format"], shown["provenance"]["seed"], shown["provenance"]["metrics"]) == (
-        1,
+        FORMAT,
         3,
         {"probe": 0.5},
     )
@@ -298,9 +299,11 @@ def first_stage(manifest):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m: m.update(format=2, architecture=None), "Upgrade layerzoo"),
+        (lambda m: m.update(format=FORMAT + 1, architecture=None), "Upgrade layerzoo"),
         (
-            lambda m: first_stage(m).update(layer="planted.Layer", package=None),
+            lambda m: first_stage(m).update(
+                layer="planted.Layer", class_name="planted.Layer", package=None
+            ),
             "defined in a script",
         ),
         (
