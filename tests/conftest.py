@@ -10,6 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import layerzoo as lz
+from tests.helpers import P
 
 settings.register_profile(
     "quick",
@@ -31,6 +32,7 @@ def pytest_configure(config):
     os.environ["LAYERZOO_PRECISION"] = "float32"
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
     """The two long runs on JAX open each half of the list, so that two workers take one each."""
     long_runs = [item for item in items if item.originalname == "test_the_marked_tests_pass_on_jax"]
@@ -56,6 +58,18 @@ def digits():
 @pytest.fixture(scope="session")
 def small_stack(digits):
     return lz.pretrain(["rfn:units=48", "dae:units=24,epochs=10"], digits[0])
+
+
+@pytest.fixture(scope="session")
+def patterns():
+    return lz.pretrain("rfn:units=8", P)
+
+
+@pytest.fixture(scope="session")
+def deep_map(digits):
+    return lz.pretrain(
+        ["drm:k_max=200,codes=one-hot", "drm:k_max=40,codes=one-hot", "pca:units=4"], digits[0]
+    )
 
 
 @pytest.fixture(scope="session")

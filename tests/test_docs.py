@@ -1,6 +1,8 @@
 """The manual's `python` and `sh` blocks run, and its links and names exist."""
 
+import doctest
 import functools
+import importlib
 import re
 import shlex
 
@@ -28,3 +30,11 @@ def test_a_page(name, cli, request):
         assert (PAGES[name].parent / target).exists(), target
     for dotted in re.findall(r"`lz\.([\w.]+)", text):
         assert functools.reduce(getattr, dotted.split("."), lz)
+
+
+def test_the_examples_in_docstrings():
+    sources = [path for path in (ROOT / "layerzoo").rglob("*.py") if ">>> " in path.read_text()]
+    names = [".".join(path.relative_to(ROOT).with_suffix("").parts) for path in sources]
+    results = [doctest.testmod(importlib.import_module(name)) for name in names]
+    assert names
+    assert all(result.attempted and not result.failed for result in results)

@@ -31,8 +31,10 @@ def export(model: Model, folder: Path) -> None:
         return _export_in_child(model, folder)
     import tensorflow as tf
 
+    row_bytes = model.working_bytes()
+
     def serve(inputs: Any) -> dict[str, Any]:
-        return _outputs(model, _checked_rows(inputs, raw))
+        return _outputs(model, _checked_rows(inputs, raw), row_bytes)
 
     # Tracking the model would also write its training state. The endpoint finds what it reads.
     archive, raw = keras.export.ExportArchive(), model.architecture.inputs
@@ -57,10 +59,10 @@ def _checked_rows(inputs: Any, raw: Inputs) -> Any:
     return tf.debugging.check_numerics(rows, "Every input must be a finite number")
 
 
-def _outputs(model: Model, rows: Any) -> dict[str, Any]:
+def _outputs(model: Model, rows: Any, row_bytes: int) -> dict[str, Any]:
     import tensorflow as tf
 
-    row_bytes, head = model.working_bytes(), model.architecture.head
+    head = model.architecture.head
     if row_bytes >= _HEAVY_ROW_BYTES or any(stage.is_sparse for stage in model.stages):
         outputs = _in_chunks(model.serve, rows, batch_rows(row_bytes))
     else:

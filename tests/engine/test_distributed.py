@@ -12,6 +12,8 @@ import layerzoo as lz
 from layerzoo.zoo.store import Store
 from tests.helpers import free_port, python
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def launch():

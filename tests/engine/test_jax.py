@@ -6,6 +6,7 @@ import pytest
 from tests.helpers import ROOT, python
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(keras.backend.backend() == "jax", reason="this is the run on JAX")
 @pytest.mark.parametrize("half", ["every_layer", "not every_layer"])
 def test_the_marked_tests_pass_on_jax(half):
@@ -24,6 +25,7 @@ def test_the_marked_tests_pass_on_jax(half):
     assert " passed" in report.stdout
 
 
+@pytest.mark.slow
 def test_jax_trains_and_loads_without_tensorflow(published):
     script = """
 import sys

@@ -9,92 +9,7 @@ from keras import ops
 import layerzoo as lz
 from layerzoo.layers import registry
 from tests.helpers import P
-
-
-class Sound(lz.LayerBase):
-    epochs = 2
-
-    def __init__(self, units=3, **kwargs):
-        super().__init__(**kwargs)
-        self.units = units
-
-    def build(self, input_shape):
-        self.kernel = self.add_weight(
-            shape=(input_shape[-1], self.units), initializer="glorot_uniform"
-        )
-
-    def call(self, x):
-        return ops.tanh(ops.matmul(x, self.kernel))
-
-    def pretrain_loss(self, x):
-        return ops.mean(ops.square(ops.matmul(Sound.call(self, x), ops.transpose(self.kernel)) - x))
-
-
-class GivesNaN(Sound):
-    def call(self, x):
-        return ops.log(-ops.abs(super().call(x)))
-
-
-class NeverLearns(Sound):
-    def pretrain_step(self, x):
-        return {"loss": ops.mean(x)}
-
-
-class IgnoresTheSeed(Sound):
-    def pretrain_start(self, data):
-        self.kernel.assign(np.random.default_rng().normal(size=self.kernel.shape))
-
-
-class UsesTheBatch(Sound):
-    def call(self, x):
-        return super().call(x - ops.mean(x, axis=0))
-
-
-class KeepsAnAttribute(Sound):
-    shift = 0.0
-
-    def pretrain_end(self, data):
-        self.shift = float(data.sample(10).mean())
-
-    def call(self, x):
-        return super().call(x - self.shift)
-
-
-class CallsPython(Sound):
-    def call(self, x):
-        import tensorflow as tf
-
-        return super().call(tf.ensure_shape(tf.numpy_function(np.abs, [x], "float32"), x.shape))
-
-
-class AssumesItsWidth(Sound):
-    def build(self, input_shape):
-        super().build((None, 48))
-
-
-FAULTS = dict(
-    zip(
-        lz.testing.RULES,
-        [
-            GivesNaN,
-            NeverLearns,
-            IgnoresTheSeed,
-            UsesTheBatch,
-            KeepsAnAttribute,
-            CallsPython,
-            AssumesItsWidth,
-        ],
-        strict=True,
-    )
-)
-
-
-@pytest.mark.parametrize("rule", FAULTS)
-def test_the_checker_catches_each_fault(rule):
-    with pytest.raises(lz.testing.ContractError) as caught:
-        lz.testing.check_layer(FAULTS[rule]())
-    assert caught.value.rule == rule
-    assert lz.testing.RULES[rule].repair in str(caught.value)
+from tests.layers.examples import Sound
 
 
 @pytest.mark.both_backends
@@ -185,3 +100,19 @@ def test_the_tutorials_package_works_once_installed(cli, digits):
         reply["features"], lz.zoo.load("centres").transform(digits[0]), atol=1e-4
     )
     assert lz.evaluate(lz.zoo.load("centres"), "digits")["depths"][1]["linear_probe"] > 0.9
+
+
+def test_a_registered_layer_loads_where_its_class_is_only_defined(install):
+    lz.register("another-name", Sound)
+    lz.zoo.publish(stack := lz.pretrain("another-name", P), "m")
+    registry.plugins.cache_clear()
+    np.testing.assert_array_equal(lz.zoo.load("m").transform(P), stack.transform(P))
+
+
+def test_a_hook_that_fails_leaves_later_plugins_working(install):
+    hook = "import layerzoo as lz\n@lz.hookimpl\ndef {}(): return {}"
+    install("a_typo", hook.format("layerzoo_layer", "{}"))
+    install("b_raises", hook.format("layerzoo_recipes", "1 / 0"))
+    install("c_works", hook.format("layerzoo_recipes", "{'two': lambda profile: ['pca', 'pca']}"))
+    assert sorted(registry.plugins().broken) == ["a_typo (a_typo)", "b_raises (b_raises)"]
+    assert lz.pretrain("two", P).depth == 2

@@ -47,6 +47,7 @@ def test_a_code_does_not_depend_on_the_batch(name):
         np.testing.assert_allclose(dense(stack.transform(batch))[[position]], alone, atol=1e-5)
 
 
+@pytest.mark.slow
 @every_layer
 def test_range_and_container_change_nothing(name):
     expected = dense(lz.pretrain(small(name), P).transform(P))
@@ -127,6 +128,7 @@ def test_decoding_is_in_the_inputs_units_or_names_the_layer(name):
             stack.inverse_transform(stack.transform(P + 10))
 
 
+@pytest.mark.slow
 def test_seeds_repeat_in_a_new_process_and_differ_between_layers():
     specs = [
         "rbm:units=8,epochs=3",
@@ -148,6 +150,7 @@ def test_seeds_repeat_in_a_new_process_and_differ_between_layers():
     assert np.abs(np.asarray(twins[0].kernel) - np.asarray(twins[1].kernel)).mean() > 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pair", list(itertools.product(FAMILIES, repeat=2)), ids="-".join)
 def test_any_layer_can_follow_any_other(pair, digits):
     train, test, train_labels, test_labels = train_test_split(

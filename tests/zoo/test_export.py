@@ -106,3 +106,9 @@ def test_other_tasks_serve_predictions(small_stack, digits, task):
     model = lz.finetune(small_stack, x, x[:, 20:22], task=task, epochs=1, validation=0)
     np.testing.assert_allclose(served(model, x)["predictions"], model.predict(x), atol=1e-3)
     np.testing.assert_array_equal(lz.zoo.load("m").predict(x), model.predict(x))
+
+
+def test_the_graph_refuses_a_wrong_request(published):
+    for rows in ([[5]], np.zeros((1, 128)), np.zeros(64), np.full((1, 64), np.nan)):
+        with pytest.raises(RuntimeError, match=r"not compatible with expected shape|finite number"):
+            lz.testing.run_saved_model(lz.zoo.path("digits"), rows)

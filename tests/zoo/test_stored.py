@@ -1,22 +1,28 @@
 """Models that were stored once must keep opening, with the same results.
 
-Never rewrite `stored/format-N`. A new format gets a new folder.
+Never rewrite `stored/format-N` or `stored/files-N`. A new format gets new folders.
 """
 
+import pickle
+import shutil
+
+import keras
 import numpy as np
 import pytest
 
 import layerzoo as lz
 from layerzoo.migrations import FORMAT
 from tests import bundle
-from tests.helpers import ROOT
+from tests.helpers import ROOT, forge
 
 pytestmark = pytest.mark.both_backends
+
+STORED = ROOT / "tests" / "stored"
 
 
 @pytest.mark.parametrize("number", range(1, FORMAT + 1))
 def test_every_format_opens(number, monkeypatch):
-    folder = ROOT / "tests" / "stored" / f"format-{number}"
+    folder = STORED / f"format-{number}"
     monkeypatch.setenv("LAYERZOO_HOME", str(folder))
     expected = dict(np.load(folder / "expected.npz"))
     rows = expected.pop("rows")
@@ -24,6 +30,24 @@ def test_every_format_opens(number, monkeypatch):
     for name, outputs in expected.items():
         model = lz.zoo.load(lz.zoo.verify(name))
         np.testing.assert_allclose(bundle.outputs_of(model, rows), outputs, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("files-*/*.[kp]*")), ids=lambda path: path.name)
+def test_pickles_and_keras_files_open(path):
+    expected = np.load(path.with_name("expected.npz"))
+    is_pickle = path.suffix == ".pickle"
+    model = pickle.loads(path.read_bytes()) if is_pickle else keras.saving.load_model(path)
+    rows, is_estimator = expected["rows"], hasattr(model, "predict_proba")
+    found = model.predict_proba(rows) if is_estimator else bundle.outputs_of(model, rows)
+    np.testing.assert_allclose(found, expected[path.name], rtol=1e-4, atol=1e-4)
+
+
+def test_an_old_layer_with_a_unit_for_each_row_counts_as_holding_them(home):
+    shutil.copytree(STORED / "format-1", home)
+    assert not lz.zoo.show("regressor")["stores_training_rows"]
+    forge(home / "regressor/1", lambda m: m["architecture"]["stages"][0]["input"].update(rows=2))
+    with pytest.raises(lz.LayerzooError, match="training rows"):
+        lz.zoo.push("regressor", "team")
 
 
 @pytest.mark.parametrize("name", bundle.COMMANDS)

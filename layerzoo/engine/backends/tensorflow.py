@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -86,10 +85,13 @@ def compile_training(function: Callable[..., Any], batch_size: int, is_long: boo
 
 
 def _fingerprint(traced: Any) -> bytes:
-    """The same for two traces of the same arithmetic, whose inner functions differ only in name."""
+    """The same for two traces of the same arithmetic. The names of their inner functions end in a
+    running count, so those are replaced by their order."""
     graph = traced.graph.as_graph_def()
-    names = [function.signature.name for function in graph.library.function]
-    text = re.sub("|".join(names), lambda name: f"f{names.index(name[0])}", str(graph))
+    inner = sorted(graph.library.function, key=lambda f: f.signature.name.split("_")[-1].zfill(20))
+    text = str([*graph.node, *inner])
+    for position, function in reversed(list(enumerate(inner))):
+        text = text.replace(function.signature.name, f"<{position}>")
     return hashlib.sha256(text.encode()).digest()
 
 
