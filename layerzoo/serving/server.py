@@ -1,44 +1,32 @@
-"""Starting TF Serving on models of the zoo."""
+"""Choosing an engine, and running it as a process."""
 
-import csv
-import io
 import ipaddress
 import json
-import shlex
+import os
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
+import threading
 import time
 import urllib.request
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from layerzoo.errors import LayerzooError
-from layerzoo.zoo.names import LATEST, split_ref
-from layerzoo.zoo.store import locate
+import platformdirs
 
-IMAGE = "tensorflow/serving"
-BINARY = "tensorflow_model_server"
+from layerzoo.errors import LayerzooError, unknown
+from layerzoo.serving import tf_serving
+from layerzoo.serving.embedded.limits import MOST_CLOSING_SECONDS
+from layerzoo.serving.selection import Served, report
+from layerzoo.serving.tf_serving import BINARY, IMAGE
 
-_CONFIG_IN_CONTAINER = "/etc/layerzoo/models.config"
-_HOW_TO_GET_ONE = (
-    f"Install and start Docker; or install {BINARY} (see tensorflow.org/tfx/serving/setup) and "
-    "pass --bare, which listens on every network interface."
-)
-
-
-@dataclass
-class Served:
-    """The versions of one name that a server loads."""
-
-    name: str
-    folder: Path
-    columns: dict[int, int]
-    labels: dict[str, int]
+ENGINES = ("auto", "embedded", "docker", "binary")
 
 
 @dataclass
@@ -46,8 +34,11 @@ class Server:
     """What to serve and how.
 
     Attributes:
-        host: The address on which Docker publishes the ports.
-        bare: Run the installed binary, which listens on every interface, and not Docker.
+        host: The address to listen on. The binary ignores it, and listens on every interface.
+        bare: The same as `engine="binary"`.
+        image: Another than the default implies `engine="docker"`.
+        engine: `embedded`, or TF Serving as `docker` or `binary`. `auto` takes Docker where it
+            can run the image, and otherwise the embedded engine.
     """
 
     models: list[Served]
@@ -56,164 +47,168 @@ class Server:
     grpc_port: int = 8500
     bare: bool = False
     image: str = IMAGE
+    engine: str = "auto"
 
     def __post_init__(self) -> None:
+        self.host = "127.0.0.1" if self.host == "localhost" else self.host
         try:
-            self._address = ipaddress.ip_address(
-                "127.0.0.1" if self.host == "localhost" else self.host
-            )
+            ipaddress.ip_address(self.host)
         except ValueError:
             raise LayerzooError(
                 f"{self.host!r} is no IP address. Give one such as 127.0.0.1 or 0.0.0.0."
             ) from None
+        if self.port == self.grpc_port:
+            raise LayerzooError(f"REST and gRPC cannot share port {self.port}. Change one of them.")
         if self.image.startswith("-"):
             raise LayerzooError(f"{self.image!r} is no Docker image. Give one such as {IMAGE}.")
+        if self.engine not in ENGINES:
+            raise unknown("engine", self.engine, ENGINES)
+        if self.bare:
+            self._imply("binary", "--bare")
+        if self.image != IMAGE:
+            self._imply("docker", "--image")
 
     @property
     def url(self) -> str:
-        address = (
-            ipaddress.ip_address("127.0.0.1")
-            if self.bare or self._address.is_unspecified
-            else self._address
-        )
-        return f"http://{_bracketed(address)}:{self.port}"
+        everywhere = self.engine == "binary" or ipaddress.ip_address(self.host).is_unspecified
+        loopback = "::1" if ":" in self.host and self.engine == "embedded" else "127.0.0.1"
+        return f"http://{address(loopback if everywhere else self.host, self.port)}"
 
     def config(self) -> str:
-        """The text of `models.config`."""
-        from google.protobuf import text_format
-        from tensorflow_serving.config import model_server_config_pb2
-
-        config = model_server_config_pb2.ModelServerConfig()
-        for model in self.models:
-            config.model_config_list.config.add(
-                name=model.name,
-                base_path=str(model.folder) if self.bare else f"/models/{model.name}",
-                model_platform="tensorflow",
-                model_version_policy={"specific": {"versions": sorted(model.columns)}},
-                version_labels=model.labels,
-            )
-        return text_format.MessageToString(config)
+        """The text of TF Serving's `models.config`."""
+        return tf_serving.config(self.models, in_docker=self.engine != "binary")
 
     def command(self, config: Path, container: str = "layerzoo") -> list[str]:
-        labels = "--allow_version_labels_for_unavailable_models=true"
-        if self.bare:
-            return [
-                BINARY,
-                f"--port={self.grpc_port}",
-                f"--rest_api_port={self.port}",
-                f"--model_config_file={config}",
-                labels,
-            ]
-        command = ["docker", "run", "--rm", "--name", container]
-        for outside, inside in ((self.grpc_port, 8500), (self.port, 8501)):
-            command += ["-p", f"{_bracketed(self._address)}:{outside}:{inside}"]
-        for source, target in [
-            (config, _CONFIG_IN_CONTAINER),
-            *((m.folder, f"/models/{m.name}") for m in self.models),
-        ]:
-            command += ["--mount", _mount(source, target)]
-        return [*command, self.image, f"--model_config_file={_CONFIG_IN_CONTAINER}", labels]
+        """What starts TF Serving, in Docker unless the engine is the binary."""
+        if self.engine == "binary":
+            return tf_serving.binary_command(config, self.port, self.grpc_port)
+        rest, grpc = address(self.host, self.port), address(self.host, self.grpc_port)
+        return tf_serving.docker_command(config, self.models, rest, grpc, self.image, container)
 
     def curl(self, model: Served) -> str:
-        """A request for a row of zeros, as a line for the shell."""
-        columns, url = (
-            model.columns[max(model.columns)],
-            f"{self.url}/v1/models/{model.name}:predict",
-        )
-        if columns <= 32:
-            return shlex.join(["curl", "-g", "-d", json.dumps({"instances": [[0] * columns]}), url])
-        body = f"""echo '{{"instances": [['$(yes 0 | head -n {columns} | paste -sd, -)']]}}'"""
-        return f"{body} | {shlex.join(['curl', '-g', '-d', '@-', url])}"
+        """A request to try, as a line for the shell."""
+        from layerzoo.serving.signatures import curl
 
-    @contextmanager
-    def running(self, timeout: float = 600) -> Iterator[subprocess.Popen[bytes]]:
-        """Start the server, wait until every version answers, and stop it when the block ends."""
-        self._check_can_start()
-        container = f"layerzoo-{uuid.uuid4().hex[:12]}"
-        with tempfile.TemporaryDirectory() as folder, (Path(folder) / "log").open("w+b") as log:
-            config = Path(folder) / "models.config"
-            config.write_text(self.config(), "utf-8")
-            process = subprocess.Popen(self.command(config, container), stdout=log, stderr=log)
-            try:
-                deadline = time.monotonic() + timeout
-                while not self._answers():
-                    if process.poll() is not None or time.monotonic() > deadline:
-                        last = Path(log.name).read_text(errors="replace").strip()[-400:]
-                        raise LayerzooError(
-                            f"TF Serving did not come up. Its last words: {last or 'none'}"
-                        )
-                    time.sleep(0.2)
-                yield process
-            finally:
-                if not self.bare:
-                    # The image's shell does not pass signals on to the server.
-                    subprocess.run(
-                        ["docker", "rm", "--force", container], capture_output=True, check=False
-                    )
-                process.terminate()
-                with suppress(subprocess.TimeoutExpired):
-                    process.wait(10)
-                process.kill()
+        url = f"{self.url}/v1/models/{model.name}:predict"
+        return curl(model.folder / str(max(model.versions)), url)
 
-    def _check_can_start(self) -> None:
-        program = BINARY if self.bare else "docker"
-        if not shutil.which(program):
-            raise LayerzooError(f"{program} is not installed. {_HOW_TO_GET_ONE}")
-        if (
-            not self.bare
-            and subprocess.run(["docker", "info"], capture_output=True, check=False).returncode
-        ):
+    def prepare(self) -> None:
+        """Settle `auto` on an engine and say which. Refuse an engine that cannot start."""
+        obstacle = tf_serving.docker_obstacle() if self.engine in ("auto", "docker") else None
+        if self.engine == "auto":
+            self.engine = "embedded" if obstacle else "docker"
+            report(f"Using the {self.engine} engine, since {obstacle or 'Docker answers'}.")
+        elif obstacle:
+            raise LayerzooError(f"{obstacle}. Use --engine embedded, which needs nothing else.")
+        elif self.engine == "binary" and not shutil.which(BINARY):
             raise LayerzooError(
-                f"Docker is installed, but its engine does not answer. {_HOW_TO_GET_ONE}"
+                f"{BINARY} is not installed. See tensorflow.org/tfx/serving/setup, or use "
+                "--engine embedded."
             )
         # Another server on the port would answer in this one's place.
+        family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
         for port, option in ((self.port, "--port"), (self.grpc_port, "--grpc-port")):
-            family = socket.AF_INET6 if self._address.version == 6 else socket.AF_INET
             try:
-                socket.create_server((str(self._address), port), family=family).close()
+                socket.create_server((self.host, port), family=family).close()
             except OSError as error:
                 raise LayerzooError(
-                    f"Cannot listen on port {port}: {error.strerror}. Choose another {option}."
+                    f"Cannot listen on {address(self.host, port)}: {os.strerror(error.errno or 0)}."
+                    f" Choose another {option} or --host."
                 ) from None
+
+    @contextmanager
+    def running(self, timeout: float = 600) -> Iterator[subprocess.Popen[str]]:
+        """Start the server, wait until every version answers, and stop it when the block ends.
+
+        Its log goes to this process's standard error.
+        """
+        self.prepare()
+        with ExitStack() as cleanup:
+            process, last_words = cleanup.enter_context(self._process())
+            deadline = time.monotonic() + timeout
+            while not self._answers():
+                if process.poll() is not None or time.monotonic() > deadline:
+                    cleanup.close()
+                    raise LayerzooError(
+                        "The server did not come up. Its last words: "
+                        + (" ".join(last_words)[-400:] or "none")
+                    )
+                time.sleep(0.1)
+            yield process
+
+    @contextmanager
+    def _process(self) -> Iterator[tuple[subprocess.Popen[str], Iterable[str]]]:
+        if self.engine == "embedded":
+            refs = [f"{m.name}@{selector}" for m in self.models for selector in m.selectors]
+            command = [sys.executable, "-P", "-m", "layerzoo", "serve", *refs, "--engine=embedded"]
+            command += [f"--host={self.host}", f"--port={self.port}"]
+            with _logged([*command, f"--grpc-port={self.grpc_port}"]) as started:
+                yield started
+            return
+        if self.engine == "docker":
+            tf_serving.pull(self.image)
+        # Colima and snap's Docker cannot mount the system's folder for temporary files.
+        cache = platformdirs.user_cache_path("layerzoo", ensure_exists=True)
+        with tempfile.TemporaryDirectory(dir=cache) as folder:
+            config, container = Path(folder, "models.config"), f"layerzoo-{uuid.uuid4().hex[:12]}"
+            config.write_text(self.config(), "utf-8")
+            # The level that hushes TensorFlow in Python would hide the binary's errors.
+            with _logged(self.command(config, container), TF_CPP_MIN_LOG_LEVEL="0") as started:
+                try:
+                    yield started
+                finally:
+                    if self.engine == "docker":
+                        tf_serving.remove(container)
+
+    def _imply(self, engine: str, option: str) -> None:
+        if self.engine not in ("auto", engine):
+            raise LayerzooError(f"{option} is for --engine {engine} alone. Leave it out.")
+        self.engine = engine
 
     def _answers(self) -> bool:
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
             for model in self.models:
                 with direct.open(f"{self.url}/v1/models/{model.name}", timeout=2) as reply:
-                    states = json.load(reply)["model_version_status"]
-                ready = {int(s["version"]) for s in states if s["state"] == "AVAILABLE"}
-                if ready < model.columns.keys():
+                    versions = json.load(reply)["model_version_status"]
+                if {version["state"] for version in versions} != {"AVAILABLE"}:
                     return False
         except OSError:
             return False
         return True
 
 
-def select(refs: Sequence[str]) -> list[Served]:
-    """What references ask for, checked. A bare name is its latest version and all with an alias."""
-    served: dict[str, Served] = {}
-    for ref in refs:
-        store, found = locate(ref)
-        store.check_loadable()
-        aliases = store.index(found.name).aliases
-        model = served.setdefault(found.name, Served(found.name, store.root / found.name, {}, {}))
-        for version in {found.version, *(aliases.values() if split_ref(ref)[1] == LATEST else ())}:
-            each = found._replace(version=version)
-            manifest = store.check(each)
-            model.columns[version] = manifest.architecture.inputs.columns
-        model.labels = {
-            alias: version for alias, version in aliases.items() if version in model.columns
-        }
-    return list(served.values())
+def address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def _bracketed(address: ipaddress.IPv4Address | ipaddress.IPv6Address) -> str:
-    return f"[{address}]" if address.version == 6 else str(address)
+@contextmanager
+def _logged(
+    command: list[str], **environment: str
+) -> Iterator[tuple[subprocess.Popen[str], Iterable[str]]]:
+    """A process whose output is passed on as it comes, and the last lines of that."""
+    last_lines: deque[str] = deque(maxlen=5)
 
+    def relay(output: Iterable[str]) -> None:
+        for line in output:
+            last_lines.append(line.rstrip())
+            report(line.rstrip())
 
-def _mount(source: Path, target: str) -> str:
-    """Docker reads this option as a line of CSV, so a comma or quote in a path must be quoted."""
-    line = io.StringIO()
-    csv.writer(line).writerow(["type=bind", f"source={source}", f"target={target}", "readonly"])
-    return line.getvalue().removesuffix("\r\n")
+    process = subprocess.Popen(
+        command,
+        env=os.environ | environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+    )
+    with process:
+        reader = threading.Thread(target=relay, args=(process.stdout,), daemon=True)
+        reader.start()
+        try:
+            yield process, last_lines
+        finally:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(MOST_CLOSING_SECONDS + 5)
+            process.kill()
+            reader.join()

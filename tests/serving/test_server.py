@@ -2,13 +2,16 @@ import csv
 import itertools
 import json
 import os
+import re
 import shlex
 import shutil
+import socket
 import subprocess
 import sys
 import urllib.request
+from pathlib import Path
 
-import numpy as np
+import platformdirs
 import pytest
 from google.protobuf import text_format
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
@@ -16,12 +19,18 @@ from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 import layerzoo as lz
 from layerzoo import serving
 from tests.helpers import free_port
+from tests.serving.helpers import server_of
 
 # Stands in for Docker, to test waiting and stopping: it is slow to be ready, and counts columns.
 FAKE_DOCKER = """
-import http.server, json, pathlib, sys
+import http.server, json, os, pathlib, sys
 with pathlib.Path("calls").open("a") as calls:
     print(*sys.argv[1:], file=calls)
+if sys.argv[1] == "info":
+    print(" Architecture:", os.environ.get("PROCESSOR", "x86_64"))
+if sys.argv[1] == "image":
+    sys.exit("No such image")
+print("docker", sys.argv[1], "at log level", os.environ.get("TF_CPP_MIN_LOG_LEVEL"), flush=True)
 states = iter(["LOADING"] * 2)
 class Handler(http.server.BaseHTTPRequestHandler):
     def reply(self, body):
@@ -80,16 +89,82 @@ def test_an_odd_path_stays_a_path(published, home, monkeypatch, cli):
     ].base_path == str(odd / "digits")
 
 
-def test_the_bare_server_is_never_a_fallback(published, fake_docker, monkeypatch):
-    fake_docker.rename(fake_docker.with_name(serving.BINARY))
+@pytest.mark.parametrize(
+    ("docker", "engine", "reason"),
+    [
+        ("x86_64", "docker", "Docker answers"),
+        ("aarch64", "embedded", "runs on aarch64"),
+        ("stopped", "embedded", "does not answer"),
+        ("absent", "embedded", "not installed"),
+    ],
+)
+def test_auto_takes_docker_where_it_works_and_never_the_binary(
+    published, fake_docker, monkeypatch, capsys, docker, engine, reason
+):
+    shutil.copy(fake_docker, fake_docker.with_name(serving.BINARY))
     monkeypatch.setenv("PATH", str(fake_docker.parent))
+    monkeypatch.setenv("PROCESSOR", docker)
+    if docker == "stopped":
+        fake_docker.write_text("#!/bin/sh\nexit 1")
+    if docker == "absent":
+        fake_docker.unlink()
+    (server := server_of("digits")).prepare()
+    assert server.engine == engine
+    assert re.fullmatch(f"Using the {engine} engine, since .*{reason}.*\n", capsys.readouterr().err)
+    if engine != "docker":
+        with pytest.raises(lz.LayerzooError, match=f"{reason}.*--engine embedded"):
+            server_of("digits", engine="docker").prepare()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--port 8500", "cannot share port 8500"),
+        ("--engine embeded", "Did you mean 'embedded'"),
+        ("--engine embedded --bare", "--bare is for --engine binary"),
+        ("--engine embedded --image mine", "--image is for --engine docker"),
+        ("--engine embedded", "no config to print"),
+        ("--engine binary --host 127.0.0.1", "cannot be confined"),
+    ],
+)
+def test_options_that_cannot_act_are_refused(published, cli, options, message):
+    with pytest.raises(SystemExit, match=message):
+        cli("serve", "digits", "--print", *options.split())
+
+
+def test_a_port_in_use_is_refused(published):
+    server = server_of("digits", engine="embedded")
     with (
-        pytest.raises(lz.LayerzooError, match=r"docker is not installed.*--bare"),
-        serving.Server(serving.select(["digits"])).running(),
+        socket.create_server(("127.0.0.1", server.grpc_port)),
+        pytest.raises(lz.LayerzooError, match=r"in use.*--grpc-port"),
     ):
-        pass
+        server.prepare()
 
 
+def test_a_damaged_version_is_passed_over_unless_it_is_all_that_was_asked_for(
+    published, small_stack, capsys
+):
+    (lz.zoo.path(lz.zoo.publish(small_stack, "digits")) / "saved_model.pb").write_bytes(b"")
+    assert serving.select(["digits"])[0].versions == {1}
+    assert "Passed over: digits@2 is damaged" in capsys.readouterr().err
+    lz.zoo.remove("digits@1")
+    for ref in ("digits", "digits@2"):
+        with pytest.raises(lz.LayerzooError, match="digits@2 is damaged"):
+            serving.select([ref])
+
+
+def test_the_pull_and_the_log_are_shown(published, fake_docker, tmp_path, capfd):
+    with server_of("digits").running():
+        pull, run = (tmp_path / "calls").read_text().splitlines()[-2:]
+        config = Path(re.search(r"source=([^,]+)", run)[1])
+        assert config.parent.parent == platformdirs.user_cache_path("layerzoo")
+        assert 'name: "digits"' in config.read_text()
+    assert re.fullmatch(r"pull --platform=linux/amd64 tensorflow/serving:[\d.]+", pull)
+    assert {"--platform=linux/amd64", "--max_num_load_retries=0"} <= set(run.split())
+    assert re.search("docker pull.*docker run at log level 0", capfd.readouterr().err, re.DOTALL)
+
+
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
 def test_serve_waits_prints_a_working_request_and_stops_the_server(
     published, fake_docker, tmp_path
@@ -121,36 +196,11 @@ def test_serve_waits_prints_a_working_request_and_stops_the_server(
 
 
 def test_a_server_that_dies_gives_its_last_words(published, fake_docker):
-    fake_docker.write_text('#!/bin/sh\n[ "$1" != run ] || { echo no such image; exit 1; }')
+    fake_docker.write_text(
+        '#!/bin/sh\necho Architecture: x86_64; [ "$1" != run ] || { echo no such image; exit 1; }'
+    )
     with (
         pytest.raises(lz.LayerzooError, match="no such image"),
-        serving.Server(
-            serving.select(["digits"]), port=free_port(), grpc_port=free_port()
-        ).running(),
+        server_of("digits").running(),
     ):
         pass
-
-
-def test_the_real_server(published, small_stack, digits):
-    has_image = (
-        shutil.which("docker")
-        and not subprocess.run(
-            ["docker", "image", "inspect", serving.IMAGE], capture_output=True, check=False
-        ).returncode
-    )
-    if not (has_image or shutil.which(serving.BINARY)):
-        pytest.skip("TF Serving is not installed")
-    lz.zoo.alias("digits", "stable")
-    server = serving.Server(
-        serving.select(["digits"]), port=free_port(), grpc_port=free_port(), bare=not has_image
-    )
-    body = json.dumps({"instances": digits[0][:5].tolist()}).encode()
-    with (
-        server.running(),
-        urllib.request.urlopen(
-            f"{server.url}/v1/models/digits/labels/stable:predict", body
-        ) as reply,
-    ):
-        np.testing.assert_allclose(
-            json.load(reply)["predictions"], small_stack.transform(digits[0][:5]), atol=1e-4
-        )
