@@ -5,14 +5,16 @@ import signal
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from layerzoo.errors import LayerzooError
-from layerzoo.serving import IMAGE, Server, select
-from layerzoo.serving.selection import Served
 from layerzoo.startup import import_with_keras
+
+if TYPE_CHECKING:
+    from layerzoo.serving.selection import Served
+    from layerzoo.serving.server import Server
 
 app = typer.Typer()
 
@@ -39,14 +41,18 @@ def serve(
     port: Annotated[int, typer.Option(min=1, max=65535, help="For REST.")] = 8501,
     grpc_port: Annotated[int, typer.Option(min=1, max=65535, help="For gRPC.")] = 8500,
     bare: Annotated[bool, typer.Option("--bare", help="The same as --engine binary.")] = False,
-    image: Annotated[str, typer.Option(help="The Docker image.")] = IMAGE,
+    image: Annotated[str | None, typer.Option(help="Another Docker image of TF Serving.")] = None,
     print_only: Annotated[
         bool,
         typer.Option("--print", help="Show TF Serving's config and command, and start nothing."),
     ] = False,
 ) -> None:
     """Serve models over TF Serving's REST and gRPC protocols, until stopped."""
-    server = Server(select(models), host or "127.0.0.1", port, grpc_port, bare, image, engine)
+    from layerzoo.serving import IMAGE, Server, select
+
+    server = Server(
+        select(models), host or "127.0.0.1", port, grpc_port, bare, image or IMAGE, engine
+    )
     if server.engine == "binary" and host not in (None, "0.0.0.0"):
         raise LayerzooError(
             "The bare server cannot be confined to one address. Use another --engine."
@@ -61,7 +67,7 @@ def serve(
         _run(server)
 
 
-def _print(server: Server) -> None:
+def _print(server: "Server") -> None:
     if server.engine == "embedded":
         raise LayerzooError("The embedded engine has no config to print. Leave out --engine.")
     import_with_keras("tensorflow_serving.config")
@@ -69,8 +75,8 @@ def _print(server: Server) -> None:
     typer.echo(f"# Save this as models.config:\n{server.config()}\n# Then run:\n{command}")
 
 
-def _run(server: Server) -> None:
-    def announce(models: Sequence[Served]) -> None:
+def _run(server: "Server") -> None:
+    def announce(models: Sequence["Served"]) -> None:
         typer.echo(
             f"Serving REST at {server.url}, and gRPC on port {server.grpc_port}. "
             "Stop with Ctrl-C. Try:"

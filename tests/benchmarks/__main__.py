@@ -13,6 +13,7 @@ NAMES = (
     "figure2",
     "interfaces",
     "scaling",
+    "serving",
     "gpu",
 )
 

@@ -38,10 +38,11 @@ def engine():
 def at_once(engine, requests, decode=json_format.decode):
     """The answer or the refusal for each of some requests that arrive together."""
 
+    async def one(inputs):
+        return await engine.predict(engine.find(Target("m")), "", inputs, decode)
+
     async def all_of_them():
-        version = engine.find(Target("m"))
-        answers = (engine.predict(version, "", inputs, decode) for inputs in requests)
-        return await asyncio.gather(*answers, return_exceptions=True)
+        return await asyncio.gather(*map(one, requests), return_exceptions=True)
 
     return asyncio.run(all_of_them())
 

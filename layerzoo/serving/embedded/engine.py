@@ -1,6 +1,6 @@
 """The answers to predict, status and metadata, whichever transport asks."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,19 +44,19 @@ class Engine:
             raise refuse_unknown(f"version of {name}", str(number), known, StatusCode.NOT_FOUND)
         return versions[number or max(versions)]
 
-    async def predict(
+    def predict(
         self,
         version: Version,
         signature_name: str,
         inputs: Mapping[str, Any],
         decode: Callable[[str, Any, Spec], np.ndarray],
-    ) -> Tensors:
+    ) -> Awaitable[Tensors]:
         """`decode` makes an array of an input, from its name, its transport's form and its spec."""
         signature = version.signature(signature_name)
         check_input_names(inputs, signature.inputs)
         arrays = {name: decode(name, inputs[name], spec) for name, spec in signature.inputs.items()}
         signature.check(arrays)
-        return await self._batcher.run(signature, arrays)
+        return self._batcher.run(signature, arrays)
 
     def status(self, target: Target) -> Any:
         numbers = [self.find(target).ref.version]

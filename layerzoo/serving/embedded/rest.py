@@ -5,9 +5,8 @@ import io
 import json
 import re
 import zlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import suppress
-from typing import Any
 from urllib.parse import unquote
 
 from google.protobuf.json_format import MessageToDict
@@ -20,6 +19,7 @@ from layerzoo.serving.embedded import json_format
 from layerzoo.serving.embedded.engine import Engine, Target
 from layerzoo.serving.embedded.limits import MOST_BODY_BYTES
 from layerzoo.serving.embedded.refusal import Refusal
+from layerzoo.serving.embedded.version import Tensors
 
 _PATH = re.compile(
     r"/v1/models/([^/:]+)(?:/versions/([0-9]{1,18})|/labels/([^/:]+))?(:predict|/metadata|)"
@@ -62,7 +62,8 @@ class Rest:
         name, number, label, action = path.groups()
         target = Target(unquote(name), int(number) if number else None, label and unquote(label))
         if action == ":predict":
-            answer = await self._predict(target, json_format.parse(await _body(request, chunks)))
+            outputs, by_row = self._predict(target, await _body(request, chunks))
+            answer = json_format.encode(await outputs, by_row)
             return Response(answer, media_type="application/json")
         reply = MessageToDict(
             self._engine.metadata(target) if action else self._engine.status(target),
@@ -73,11 +74,13 @@ class Rest:
             del reply["metadata"]["signature_def"]["@type"]
         return _json(reply)
 
-    async def _predict(self, target: Target, request: dict[str, Any]) -> bytes:
+    def _predict(self, target: Target, body: bytes) -> tuple[Awaitable[Tensors], bool]:
+        """This returns before the wait, which frees the parsed JSON: it is many times the body."""
+        request = json_format.parse(body)
         version, signature = self._engine.find(target), request["signature_name"]
         inputs = json_format.columns(request, version.signature(signature).inputs)
-        outputs = await self._engine.predict(version, signature, inputs, json_format.decode)
-        return json_format.encode(outputs, by_row="instances" in request)
+        outputs = self._engine.predict(version, signature, inputs, json_format.decode)
+        return outputs, "instances" in request
 
 
 async def _body(request: Request, chunks: AsyncIterator[bytes]) -> bytes:
