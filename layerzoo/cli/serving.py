@@ -1,5 +1,6 @@
 """The command that serves models."""
 
+import os
 import shlex
 import signal
 from collections.abc import Sequence
@@ -86,6 +87,8 @@ def _run(server: "Server") -> None:
 
     server.prepare()
     if server.engine == "embedded":
+        # oneDNN keeps a copy of the weights for each size of batch, so memory would grow with use.
+        os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
         return import_with_keras("layerzoo.serving.embedded.runner").run(server, announce)
     import_with_keras("layerzoo.serving.signatures")
     with server.running() as process:
