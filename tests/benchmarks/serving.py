@@ -50,7 +50,8 @@ def embedded(names):
 @contextmanager
 def fastapi(names):
     command = [sys.executable, "-m", __name__, str(port := free_port()), *names]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+    as_embedded = os.environ | {"TF_ENABLE_ONEDNN_OPTS": "0"}
+    with subprocess.Popen(command, env=as_embedded, stderr=subprocess.DEVNULL) as process:
         try:
             while not psutil.Process(process.pid).net_connections():
                 assert process.poll() is None, "FastAPI did not start. Is it installed?"
