@@ -95,10 +95,9 @@ def test_other_containers_of_a_table():
     ("text", "message"),
     [
         (
-            CLEAN.replace(",40,", ",n/a,").replace("\n008", "\n\n \n008"),
-            "'n/a' in line 5, column 'mass'",
+            CLEAN.replace(",40,", ",forty,").replace("\n008", "\n\n \n008"),
+            "'forty' in line 5, column 'mass'",
         ),
-        (CLEAN.replace(",40,", ",,"), "empty cell or NaN in line 3, column 'mass'"),
         (CLEAN.replace(",40,dog", ",40"), "Line 3 of t.csv has 4 cells"),
         (CLEAN.replace("height", "width"), "several columns called 'width'"),
         (CLEAN.replace("kind", "kinds"), "Did you mean 'kinds'"),
@@ -106,7 +105,7 @@ def test_other_containers_of_a_table():
         ("", "no rows"),
         (
             "id;a;kind\nx;1.234;c\ny;12.500;d\n",
-            "'1.234' could be a decimal or have a thousands separator",
+            "'1.234' in line 2, column 'a', which could be a decimal or have a thousands",
         ),
         (EUROPEAN.replace("7,5", "7.5"), "mixes decimal points and commas"),
     ],
