@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from layerzoo.profile import Profile
+from layerzoo.schema import Schema
 
 Scalar = bool | int | float | str | None
 TaskName = Literal["classify", "regress", "reconstruct"]
@@ -39,6 +40,7 @@ class Inputs(Struct, frozen=True):
     id: str | None = None
     origin: list[float] | None = None
     dtype: Literal["float32", "float64"] = "float32"
+    schema: Schema | None = None
 
 
 class StageRecord(Struct, frozen=True):

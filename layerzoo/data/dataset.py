@@ -2,15 +2,38 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
+from layerzoo.data.columns import Wanted
 from layerzoo.data.rows import Rows
+from layerzoo.data.table import Table
 from layerzoo.engine.limits import check_columns
 from layerzoo.errors import LayerzooError
+from layerzoo.schema import Schema
+
+
+@dataclass(frozen=True)
+class Source:
+    """The table that a dataset was typed from. A model types it again, by its own schema.
+
+    Attributes:
+        chosen: The rows that the dataset kept, if not all.
+    """
+
+    table: Table
+    wanted: Wanted
+    chosen: np.ndarray | None = None
+
+    def subset(self, index: np.ndarray) -> "Source":
+        rows = np.arange(len(self.table)) if self.chosen is None else self.chosen
+        return replace(self, chosen=rows[index])
+
+    def rows(self) -> Table:
+        return self.table if self.chosen is None else self.table.take(self.chosen)
 
 
 @dataclass
@@ -23,6 +46,7 @@ class Dataset:
         names: The names of the columns, if the source has them.
         labels: One label, or row of targets, for each row.
         ids: Text that identifies each row, under the heading `id_name`.
+        schema: The types of a table's columns. Its rows are then cells, with NaN for a missing one.
     """
 
     rows: Rows
@@ -33,6 +57,16 @@ class Dataset:
     label_names: Sequence[str] = ()
     ids: np.ndarray | None = None
     id_name: str | None = None
+    schema: Schema | None = None
+    source: Source | None = field(default=None, repr=False)
+
+    @property
+    def index(self) -> Any:
+        """The index of the frame that it was read from, if there was one."""
+        if self.source is None or self.source.table.index is None:
+            return None
+        index, chosen = self.source.table.index, self.source.chosen
+        return index if chosen is None else index[chosen]
 
     def check_finite(self) -> None:
         for part in self.rows.slices():
@@ -42,7 +76,8 @@ class Dataset:
         labels, ids = (
             None if column is None else column[index] for column in (self.labels, self.ids)
         )
-        return replace(self, rows=self.rows.subset(index), labels=labels, ids=ids)
+        source = self.source and self.source.subset(index)
+        return replace(self, rows=self.rows.subset(index), labels=labels, ids=ids, source=source)
 
 
 def from_array(values: Any, name: str, **more: Any) -> Dataset:

@@ -1,81 +1,82 @@
-"""Choosing the reader for whatever the user passed as data."""
+"""`read`: from whatever the user passed as data to a `Dataset`."""
 
+import codecs
 import dataclasses
 import os
-import sys
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from layerzoo.data import arrays, tensorflow_sources
-from layerzoo.data.columns import Wanted, assign_roles
-from layerzoo.data.dataset import Dataset, from_array
+from layerzoo.data import files
+from layerzoo.data.columns import TYPES, Header, Wanted, assign_roles, find_model_columns
+from layerzoo.data.dataset import Dataset, Source, from_array
+from layerzoo.data.label_files import labels_for
+from layerzoo.data.labels import labels_of_values
+from layerzoo.data.readers import frames, tensorflow
 from layerzoo.data.rows import Rows
 from layerzoo.data.spool import spool
-from layerzoo.errors import LayerzooError
-from layerzoo.files import PathLike
+from layerzoo.data.table import Table
+from layerzoo.data.typed import from_table
+from layerzoo.errors import LayerzooError, unknown
 from layerzoo.records import Inputs
 
 DIGITS = "digits"
 
-_LOADERS: dict[str, Callable[[Path], Any]] = {
-    "npy": arrays.load_npy,
-    "idx": arrays.load_idx,
-    "mtx": arrays.load_matrix_market,
-}
-_TEXT_TABLES = ("csv", "tsv", "txt", "tab")
-_FORMATS = (*_LOADERS, *_TEXT_TABLES, "npz", "amat", "parquet", "pq")
+# A list of more texts than this, or one with repeats, holds labels and not names of columns.
+_MOST_LABEL_COLUMNS = 10_000
 
 
 def read(
     source: Any,
     *,
-    label: PathLike | Sequence[str] | None = None,
+    label: Any = None,
     id: str | None = None,
     ignore: Sequence[str] = (),
+    types: Mapping[str, str] | None = None,
+    encoding: str | None = None,
     image_size: tuple[int, int] | None = None,
     like: Inputs | None = None,
 ) -> Dataset:
     """Read data of any supported kind. The result can be passed wherever data is expected.
 
     Args:
-        source: An array, sparse matrix, DataFrame, `tf.data.Dataset`, path, `tfds:NAME[:SPLIT]`
-            or `digits`.
-        label: The name of a table's label column, several such names, or a file of labels.
+        source: A path, frame, list of records, array, sparse matrix, `tf.data.Dataset`,
+            `tfds:NAME[:SPLIT]` or `digits`.
+        label: The name of a table's label column, several such names, a file of labels, or the
+            labels themselves.
         id: The name of a table's column of row names.
         ignore: Other columns of a table that are no features.
+        types: For some columns, `"number"`, `"category"`, `"date"` or `"ignore"`. `"date:dmy"`
+            and `"date:mdy"` also settle the order of day and month, and `"number:point"` and
+            `"number:comma"` the decimal mark.
+        encoding: That of a text file, if it is not UTF-8.
         image_size: The height and width to which a folder's images are resized.
-        like: A model's inputs. A table's columns are then picked, and ordered, by its names.
+        like: A model's inputs. A table's columns are then picked, ordered and typed as its are.
     """
-    labels = [os.fspath(label)] if isinstance(label, str | os.PathLike) else list(label or ())
-    is_file = len(labels) == 1 and _is_label_file(labels[0])
-    ignored = [ignore] if isinstance(ignore, str) else ignore
-    wanted = Wanted([] if is_file else labels, id, like, ignored)
-    dataset = _read_features(source, wanted, image_size)
-    if id is not None and dataset.ids is None:
-        raise LayerzooError(
-            f"{dataset.name} has no named columns, so {id!r} cannot be its id. Leave the id out."
-        )
-    if is_file:
-        return with_labels(dataset, _read_labels(Path(labels[0]), len(dataset.rows)))
-    if labels and not dataset.label_names:
-        raise LayerzooError(
-            f"{dataset.name} has no column {labels[0]!r}, and there is no such file of labels. "
-            "Check the name."
-        )
-    return dataset
+    names = _label_names(label)
+    file = Path(names.pop()) if len(names) == 1 and files.is_label_file(names[0]) else None
+    ignored = [ignore] if isinstance(ignore, str | int) else ignore or ()
+    wanted = Wanted(
+        names,
+        None if id is None else str(id),
+        like,
+        [str(name) for name in ignored],
+        _checked_types(types or {}),
+        _checked_encoding(encoding, source, file),
+    )
+    found = _open(source, wanted, image_size)
+    dataset = from_table(found, wanted) if isinstance(found, Table) else _refit(found, wanted)
+    if file:
+        labels = files.read_label_file(file, encoding, len(dataset.rows))
+        label = labels_for(dataset, labels) if isinstance(labels, Table) else labels
+    return dataset if names or label is None or _is_empty(label) else with_labels(dataset, label)
 
 
 def with_labels(dataset: Dataset, labels: Any) -> Dataset:
     """The dataset with these labels: one, or one row of targets, for each of its rows."""
-    values = np.asarray(labels)
-    if values.dtype.kind in "US" and not isinstance(labels, np.ndarray):
-        values = np.asarray(labels, object)  # NumPy would spell a NaN among text as "nan".
+    values = labels_of_values(labels)
     if values.ndim == 0 or len(values) != len(dataset.rows):
         raise LayerzooError(
             f"There are {len(np.atleast_1d(values)):,} labels for the {len(dataset.rows):,} rows "
@@ -85,98 +86,139 @@ def with_labels(dataset: Dataset, labels: Any) -> Dataset:
     return dataclasses.replace(dataset, labels=values)
 
 
-def _read_features(source: Any, wanted: Wanted, image_size: tuple[int, int] | None) -> Dataset:
+def _is_empty(label: Any) -> bool:
+    return isinstance(label, list | tuple) and not label
+
+
+def _label_names(label: Any) -> list[str]:
+    """The columns or the file that `label` names. None, if it holds the labels themselves."""
+    if isinstance(label, str | os.PathLike | int):
+        return [str(label)]
+    is_list = isinstance(label, list | tuple) or type(label).__name__ == "Index"
+    if not is_list or len(label) > _MOST_LABEL_COLUMNS:
+        return []
+    names = [os.fspath(name) for name in label if isinstance(name, str | os.PathLike)]
+    return names if len(set(names)) == len(label) else []
+
+
+def _checked_types(types: Mapping[str, str]) -> dict[str, str]:
+    if not isinstance(types, Mapping):
+        raise LayerzooError('Give types as a dict, such as {"zip": "category"}.')
+    for choice in types.values():
+        if choice not in TYPES:
+            raise unknown("type of column", choice, TYPES)
+    return {str(name): choice for name, choice in types.items()}
+
+
+def _checked_encoding(encoding: str | None, *sources: Any) -> str | None:
+    if encoding is None:
+        return None
+    if not any(map(files.is_text_file, sources)):
+        raise LayerzooError("Only a text file has an encoding to choose. Leave the encoding out.")
+    try:
+        "".encode(encoding)
+    except LookupError:
+        raise unknown("encoding", encoding, ["utf-8", "utf-16", "cp1252", "latin-1"]) from None
+    name = codecs.lookup(encoding).name
+    return None if name.startswith("utf-8") else name
+
+
+def _open(source: Any, wanted: Wanted, image_size: tuple[int, int] | None) -> Dataset | Table:
+    name = source if isinstance(source, str) else ""
+    is_path = isinstance(source, str | os.PathLike) and name != DIGITS and name[:5] != "tfds:"
+    if is_path and os.path.isdir(folder := Path(source).expanduser()):  # noqa: PTH112
+        from layerzoo.data.readers.images import read_images
+
+        return read_images(folder, image_size, wanted.like.shape if wanted.like else None)
+    if image_size is not None:
+        raise LayerzooError("Only a folder of images can be resized. Leave the image size out.")
+    if is_path:
+        return files.read_file(Path(source).expanduser(), wanted)
     if isinstance(source, Dataset):
-        return _in_model_order(source, wanted)
-    if isinstance(source, str) and source.startswith("tfds:"):
-        return tensorflow_sources.read_tfds(source)
-    if isinstance(source, str) and source == DIGITS:
+        return source
+    if name == DIGITS:
         from sklearn.datasets import load_digits
 
         digits = load_digits()
         return from_array(digits.images, DIGITS, labels=digits.target)
-    if isinstance(source, str | os.PathLike):
-        return _read_path(Path(source).expanduser(), wanted, image_size)
+    if name:
+        return tensorflow.read_tfds(name)
     if hasattr(source, "element_spec"):
-        return tensorflow_sources.read_tf_dataset(source)
-    if "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame):
-        from layerzoo.data import tables
-
-        return tables.read_frame(source, wanted)
+        return tensorflow.read_tf_dataset(source)
+    table = frames.as_table(source, wanted)
+    if table is not None:
+        return table
+    if (wanted.named() or _takes_words(wanted.like)) and isinstance(source, list | np.ndarray):
+        cells = np.asarray(source, object) if isinstance(source, list) else source
+        if cells.ndim == 2 and cells.dtype.kind in "OU":
+            return frames.table_of_array(cells, "the data")
     return from_array(source, "the data")
 
 
-def _in_model_order(dataset: Dataset, wanted: Wanted) -> Dataset:
-    if (
-        not (dataset.names and wanted.like and wanted.like.names)
-        or dataset.names == wanted.like.names
-    ):
-        return dataset
-    roles = assign_roles(dataset.names, len(dataset.names), Wanted(like=wanted.like), dataset.name)
-    picked = spool((dataset.rows.dense(part)[:, roles.features],) for part in dataset.rows.slices())
-    return dataclasses.replace(dataset, rows=Rows(picked[0]), names=wanted.like.names)
+def _takes_words(like: Inputs | None) -> bool:
+    return bool(like and like.schema and not like.schema.only_numbers)
 
 
-def _read_path(path: Path, wanted: Wanted, image_size: tuple[int, int] | None) -> Dataset:
-    if os.path.isdir(path):  # noqa: PTH112
-        from layerzoo.data.images import read_images
-
-        return read_images(path, image_size, wanted.like.shape if wanted.like else None)
-    form = _format_of(path)
-    with _naming(path, form):
-        if form in _LOADERS:
-            return from_array(_LOADERS[form](path), path.name)
-        if form == "npz":
-            return arrays.read_npz(path, *wanted.labels[:1])
-        if form == "amat":
-            return arrays.read_amat(path)
-        from layerzoo.data import tables
-
-        return (tables.read_text_table if form in _TEXT_TABLES else tables.read_parquet)(
-            path, wanted
-        )
-
-
-def _is_label_file(text: str) -> bool:
-    """A column may share its name with a file, so the name must also be a data file's."""
-    return bool(Path(text).suffix or "ubyte" in text) and os.path.isfile(text)  # noqa: PTH113
-
-
-def _read_labels(path: Path, rows: int) -> np.ndarray:
-    form = _format_of(path)
-    with _naming(path, form):
-        if form in ("npy", "idx"):
-            return np.array(_LOADERS[form](path))
-        if form not in _TEXT_TABLES:
-            raise LayerzooError(f"Cannot read labels from {path.name}. Save them as .npy or .csv.")
-        from layerzoo.data.labels import read_label_table
-
-        return read_label_table(path, rows)
-
-
-def _format_of(path: Path) -> str:
-    if not os.path.exists(path):  # noqa: PTH110
-        raise LayerzooError(f"There is no file {str(path)!r}. Give a path, tfds:NAME or {DIGITS}.")
-    name = path.name.lower().removesuffix(".gz")
-    suffix = name.rpartition(".")[2]
-    if suffix in _FORMATS:
-        return suffix
-    if "idx" in name or name.endswith("ubyte"):
-        return "idx"
-    raise LayerzooError(
-        f"Cannot tell the format of {path.name}. Name it with one of: .{', .'.join(_FORMATS)}."
-    )
-
-
-@contextmanager
-def _naming(path: Path, form: str) -> Iterator[None]:
-    """Put the file's name on whatever its reader raises."""
-    try:
-        yield
-    except LayerzooError:
-        raise
-    except (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+def _refit(dataset: Dataset, wanted: Wanted) -> Dataset:
+    """Apply to a dataset what is asked of its columns, as if its source were read again."""
+    if list(wanted.labels) == list(dataset.label_names):
+        wanted = dataclasses.replace(wanted, labels=())
+    if wanted.id == dataset.id_name:
+        wanted = dataclasses.replace(wanted, id=None)
+    if dataset.source:
+        return _typed_again(dataset, dataset.source, wanted)
+    like, rows = wanted.like, dataset.rows
+    if not wanted.named():
+        if like and like.names and dataset.names and dataset.names != like.names:
+            return _in_model_order(dataset, like)
+        if not (like and like.schema):
+            return dataset
+        if like.schema.only_numbers and rows.columns == like.columns:
+            return dataclasses.replace(dataset, schema=like.schema)
+    if len(dataset.shape) > 1 or rows.expands:
+        if not wanted.named():
+            raise LayerzooError(f"The model takes a table, and {dataset.name} is none. Give one.")
         raise LayerzooError(
-            f"Cannot read {path.name} as {form}: {str(error)[:200].strip().rstrip('.')}. "
-            "Check that the file is whole, and that its name fits its format."
-        ) from None
+            f"{dataset.name} has no column {wanted.named()[0]!r}, as it is no table, and there is "
+            "no such file of labels. Check the name, or leave the option out."
+        )
+    table = frames.table_of_array(rows.raw(slice(None)), dataset.name, dataset.names)
+    return _keeping(dataset, from_table(table, wanted), wanted)
+
+
+def _typed_again(dataset: Dataset, source: Source, wanted: Wanted) -> Dataset:
+    before, like = source.wanted, wanted.like
+    if like is None:
+        settled = before.like is None and source.chosen is None
+    else:
+        settled = like == before.like or (like.schema is not None and like.schema == dataset.schema)
+    if settled and not wanted.named():
+        return dataset
+    # A column that was the label or the id does not become a feature when another takes its place.
+    replaced = [*(before.labels if wanted.labels else ()), *([before.id] if wanted.id else ())]
+    merged = Wanted(
+        wanted.labels or before.labels,
+        wanted.id or before.id,
+        like,
+        [*before.ignored, *wanted.ignored, *(n for n in replaced if n and n not in wanted.named())],
+        {**before.types, **wanted.types},
+    )
+    return _keeping(dataset, from_table(source.rows(), merged), wanted)
+
+
+def _keeping(old: Dataset, new: Dataset, wanted: Wanted) -> Dataset:
+    """The new dataset, with the labels and ids of the old one unless others were asked for."""
+    if old.labels is not None and not wanted.labels and not set(wanted.types) & {*old.label_names}:
+        new = dataclasses.replace(new, labels=old.labels, label_names=old.label_names)
+    if old.ids is not None and wanted.id is None:
+        new = dataclasses.replace(new, ids=old.ids, id_name=old.id_name)
+    return new
+
+
+def _in_model_order(dataset: Dataset, like: Inputs) -> Dataset:
+    """A matrix whose columns have names."""
+    header = Header(dataset.names, dataset.rows.columns, dataset.name)
+    found = find_model_columns(header, assign_roles(header, Wanted()), like)
+    order = [at or 0 for at in found]  # A column that the model does not use may hold anything.
+    picked = spool((dataset.rows.dense(part)[:, order],) for part in dataset.rows.slices())
+    return dataclasses.replace(dataset, rows=Rows(picked[0]), names=like.names, schema=like.schema)

@@ -49,7 +49,12 @@ def read_tfds(source: str) -> Dataset:
         rows = np.concatenate([batch[key] for key in keys], axis=1) if keys[1:] else batch[keys[0]]
         return (rows, batch[label_key]) if label_key else (rows,)
 
-    return _gather(map(arrays, examples.batch(1024).as_numpy_iterator()), source)
+    dataset = _gather(map(arrays, examples.batch(1024).as_numpy_iterator()), source)
+    labels = dataset.labels
+    has_classes = label_key and isinstance(features[label_key], tfds.features.ClassLabel)
+    if has_classes and labels is not None and (labels < 0).any():
+        dataset.labels = np.where(labels < 0, np.nan, labels)  # TFDS writes -1 for "no label".
+    return dataset
 
 
 def read_tf_dataset(examples: Any) -> Dataset:
