@@ -50,7 +50,7 @@ def _labels_of(parser: Parser, at: int, told: str | None) -> np.ndarray:
         values = parser.numbers(at, guess_type(cells)[1])
         return _whole_if_possible(values[parser.table.columns[at].codes])
     levels = find_levels(cells)
-    return np.append(levels.names, None)[levels.positions[parser.table.columns[at].codes]]
+    return np.array([*levels.names, None], object)[levels.positions[parser.table.columns[at].codes]]
 
 
 def _are_numbers(cells: Cells, written: bool) -> bool:

@@ -19,7 +19,9 @@ _BATCH_CELLS = 2**20
 
 
 def read_arff(path: Path, wanted: Wanted) -> Table:
-    names, nominal, numbers = [], [], []
+    names: list[str] = []
+    nominal: list[bool] = []
+    numbers: list[int] = []
 
     def cells_of(number: int, line: str) -> list[str]:
         if line.startswith("{"):

@@ -72,7 +72,7 @@ def _sums(amounts: list[np.ndarray], row: int, others: slice) -> tuple[int, int]
             compared += 1
             total = np.nansum(parts)
             if abs(values[row] - total) <= _TOLERANCE * abs(total):
-                sums += np.count_nonzero(np.nan_to_num(parts)) > 1
+                sums += bool(np.count_nonzero(np.nan_to_num(parts)) > 1)
     return sums, compared
 
 
