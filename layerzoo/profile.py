@@ -13,6 +13,9 @@ class Profile:
         entries: The entries in a row of sparse codes; `None` for dense rows.
         one_hot: Whether every entry of the sparse codes is exactly 1.
         bounded: Whether values read as intensities in [0, 1], as pixels and probabilities do.
+        groups: For a table, which of its columns each column here comes from. A category's
+            indicators share a number, as do a date's trend and cycles. Empty for other rows.
+        missing_flags: The columns that are above zero where their group's cell was missing.
     """
 
     rows: int
@@ -20,6 +23,8 @@ class Profile:
     entries: int | None = None
     one_hot: bool = False
     bounded: bool = False
+    groups: tuple[int, ...] = ()
+    missing_flags: tuple[int, ...] = ()
 
     @property
     def row_bytes(self) -> int:

@@ -24,17 +24,18 @@ class Inputs(Struct, frozen=True):
         shape: One example, before it is flattened.
         names: The feature columns of a table; `labels` and `id` name its other columns.
         levels: How the data was written, where another way is a likely mistake: as whole numbers
-            such as 0 to 255, or as fractions in [0, 1].
+            such as 0 to 255, as fractions in [0, 1], or as measurements in their own units.
         origin: What is subtracted from each column before rows become float32, if some column
             lies so far from zero that float32 would blur it.
         dtype: The type that holds the raw rows well enough, which the export asks for.
+        schema: The type and treatment of each column, if the model is of a table.
     """
 
     columns: int
     shape: tuple[int, ...]
     low: float
     high: float
-    levels: Literal["whole", "fractions"] | None = None
+    levels: Literal["whole", "fractions", "units"] | None = None
     names: list[str] | None = None
     labels: list[str] = []
     id: str | None = None

@@ -1,9 +1,11 @@
 """What each column of a table is. It is decided once, stored with the model, and shown."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from layerzoo.errors import unknown
 
@@ -13,6 +15,8 @@ DayOrder = Literal["dmy", "mdy"]
 Reason = Literal[
     "label", "row names", "as asked", "id", "constant", "empty", "free text", "no value repeats"
 ]
+
+_LONGEST_RUN = 100
 
 
 class Column(Struct, frozen=True, omit_defaults=True):
@@ -27,6 +31,11 @@ class Column(Struct, frozen=True, omit_defaults=True):
         unit: What stood beside its numbers, such as `$`, `%` or `kg`.
         order: The order of day and month in its dates, if they were not written year first.
         constant: The one number that it held.
+        median: What stands in for a missing number or date. It and the rest are set by training.
+        flagged: Whether the model has an input that says that this cell is missing.
+        codes: Numbers such as 99 that stand for "no answer", and are no amounts.
+        shares: How common each level was, and then the pooled ones.
+        cycles: Which of the year, the week and the day its dates go round.
         treatment: How a model encodes it, in words.
     """
 
@@ -40,6 +49,11 @@ class Column(Struct, frozen=True, omit_defaults=True):
     unit: str = ""
     order: DayOrder | None = None
     constant: float | None = None
+    median: float = 0.0
+    flagged: bool = False
+    codes: list[float] = []
+    shares: list[float] = []
+    cycles: list[str] = []
     treatment: str = ""
 
     @property
@@ -79,7 +93,7 @@ class Schema(Struct, frozen=True):
     """
 
     columns: list[Column]
-    kind: Literal["intensities", "counts", "none"] | None = None
+    kind: Literal["intensities", "counts"] | None = None
 
     HEADINGS = ("column", "type", "missing", "treatment")
 
@@ -96,6 +110,12 @@ class Schema(Struct, frozen=True):
     def only_numbers(self) -> bool:
         return all(column.type == "number" for column in self.features)
 
+    def renamed(self, names: list[str]) -> "Schema":
+        """The schema with these names for its `placed` columns."""
+        new = iter(names)
+        columns = [replace(c, name=next(new)) if c.is_placed else c for c in self.columns]
+        return replace(self, columns=columns)
+
     def __iter__(self) -> Iterator[Column]:
         return iter(self.columns)
 
@@ -108,15 +128,29 @@ class Schema(Struct, frozen=True):
                 return column
         raise unknown("column", name, (column.name for column in self.columns))
 
-    def lines(self) -> list[tuple[str, ...]]:
-        """The cells of the printed table. No character in a name can act on a terminal."""
-        return [
+    def lines(self, brief: bool = False) -> list[tuple[str, ...]]:
+        """The cells of the printed table. No character in a name can act on a terminal.
+
+        Args:
+            brief: Put a long run of pixels or counts on one line.
+        """
+        described = (
             tuple(cell if cell.isprintable() else repr(cell) for cell in column.describe())
             for column in self.columns
-        ]
+        )
+        lines = []
+        for alike, group in itertools.groupby(described, key=lambda line: line[1:]):
+            run = list(group)
+            if brief and self.kind and len(run) > _LONGEST_RUN:
+                run = [(f"{run[0][0]} to {run[-1][0]} ({len(run):,} columns)", *alike)]
+            lines += run
+        return lines
 
     def __repr__(self) -> str:
-        lines = [self.HEADINGS, *self.lines()]
+        return self.text()
+
+    def text(self, brief: bool = False) -> str:
+        lines = [self.HEADINGS, *self.lines(brief)]
         name, kind, missing = (max(len(line[at]) for line in lines) for at in range(3))
         return "\n".join(
             f"{a:<{name}}  {b:<{kind}}  {c:>{missing}}  {d}".rstrip() for a, b, c, d in lines

@@ -1,9 +1,10 @@
 """Stacks as scikit-learn estimators."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import (
     BaseEstimator,
     ClassifierMixin,
@@ -13,9 +14,10 @@ from sklearn.base import (
 )
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 import layerzoo as lz
+from layerzoo.data.labels import labels_of_values
 from layerzoo.records import TaskName
 
 _BLOCK_ROWS = 64
@@ -36,13 +38,21 @@ class _StackEstimator(BaseEstimator):
             return int(self.random_state)
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
-    def _apply(self, method: Callable[[Any], Any], X: Any) -> Any:
+    def _checked(self, X: Any, reset: bool) -> Any:
+        """A table goes to the stack as it is, with its names, words and empty cells."""
+        is_records = isinstance(X, list) and len(X) > 0 and isinstance(X[0], Mapping)
+        is_table = hasattr(X, "columns")
+        if is_records:
+            return X
+        return validate_data(self, X, reset=reset, skip_check_array=is_table, **_CHECKS)
+
+    def _apply(self, model: Any, method: Callable[[Any], Any], X: Any) -> Any:
         """scikit-learn wants a row's result the same to the last bit in any batch. Processors round
         the ragged end of a matrix differently, so the rows are filled up to whole blocks."""
-        X = validate_data(self, X, reset=False, **_CHECKS)
-        rows = X.shape[0]
+        dataset = model.read(self._checked(X, reset=False))
+        rows = len(dataset.rows)
         filled = np.resize(np.arange(rows), rows + -rows % _BLOCK_ROWS)
-        return method(lz.read(X).subset(filled))[:rows]
+        return method(dataset.subset(filled))[:rows]
 
 
 class StackTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _StackEstimator):
@@ -60,15 +70,15 @@ class StackTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Stack
         self.layers, self.random_state = layers, random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        self.stack_ = lz.pretrain(self.layers, validate_data(self, X, **_CHECKS), seed=self._seed())
+        self.stack_ = lz.pretrain(self.layers, self._checked(X, reset=True), seed=self._seed())
         self._n_features_out = self.stack_.units()
         return self
 
     def transform(self, X: Any) -> Any:
         check_is_fitted(self)
-        return self._apply(self.stack_.transform, X)
+        return self._apply(self.stack_, self.stack_.transform, X)
 
-    def inverse_transform(self, X: Any) -> np.ndarray:
+    def inverse_transform(self, X: Any) -> Any:
         check_is_fitted(self)
         return self.stack_.inverse_transform(X)
 
@@ -104,7 +114,14 @@ class _StackPredictor(_StackEstimator):
         self.dropout, self.masking, self.freeze = dropout, masking, freeze
         self.adversarial, self.validation, self.random_state = adversarial, validation, random_state
 
-    def _fit(self, X: Any, y: np.ndarray, task: TaskName) -> Self:
+    def _given(self, y: Any) -> Any:
+        if y is None:
+            raise lz.LayerzooError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        return y
+
+    def _fit(self, X: Any, y: Any, task: TaskName) -> Self:
         options, seed = self.get_params(deep=False), self._seed()
         del options["layers"], options["random_state"]
         self.model_ = lz.finetune(
@@ -119,14 +136,18 @@ class StackClassifier(ClassifierMixin, _StackPredictor):
     )
 
     def fit(self, X: Any, y: Any) -> Self:
-        X, y = validate_data(self, X, y, **_CHECKS)
-        check_classification_targets(y)
-        self.classes_ = np.unique(y)
-        return self._fit(X, y, "classify")
+        """A row whose label is `None` or NaN has none."""
+        X, y = self._checked(X, reset=True), self._given(y)
+        labels = column_or_1d(labels_of_values(y), warn=True)
+        known = labels[~pd.isna(labels)]
+        check_classification_targets(np.array(known.tolist()))
+        self._fit(X, labels, "classify")
+        self.classes_ = np.asarray(self.model_.classes, known.dtype)
+        return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        return self._apply(self.model_.predict, X)
+        return self._apply(self.model_, self.model_.predict, X)
 
     def predict(self, X: Any) -> np.ndarray:
         most_probable = self.predict_proba(X).argmax(axis=1)
@@ -139,12 +160,11 @@ class StackRegressor(RegressorMixin, _StackPredictor):
     )
 
     def fit(self, X: Any, y: Any) -> Self:
-        X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **_CHECKS)
-        return self._fit(X, y, "regress")
+        return self._fit(self._checked(X, reset=True), self._given(y), "regress")
 
     def predict(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        return self._apply(self.model_.predict, X).astype("float64")
+        return self._apply(self.model_, self.model_.predict, X).astype("float64")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

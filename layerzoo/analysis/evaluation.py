@@ -10,6 +10,7 @@ import scipy.sparse
 from sklearn import cluster, exceptions, linear_model, metrics, neighbors
 
 from layerzoo.data import Dataset
+from layerzoo.data.summary import summarise
 from layerzoo.errors import LayerzooError
 from layerzoo.models.finetuned import FineTuned
 from layerzoo.models.model import Model
@@ -59,10 +60,25 @@ def evaluate(
     if isinstance(model, FineTuned):
         if task not in (None, model.task):
             raise LayerzooError(f"The model was fine-tuned to {model.task}. Leave the task out.")
+        _warn_of_training_rows(model, dataset)
         return {"task": model.task} | model.objective.measure(
             model.predict_batches(dataset), dataset
         )
     return _probe(model, dataset, task, check_value("rows", rows, Count), seed)
+
+
+def _warn_of_training_rows(model: FineTuned, dataset: Dataset) -> None:
+    if len(dataset.rows) < model.provenance.rows:
+        return
+    if (
+        summarise(model.rows_of(dataset), dataset.name, dataset.names).fingerprint
+        == model.provenance.fingerprint
+    ):
+        warnings.warn(
+            "These are the rows that the model was fine-tuned on, so its error on new rows will be "
+            "higher. Evaluate it on rows that it has not seen.",
+            stacklevel=3,
+        )
 
 
 def clustering_accuracy(codes: Any, labels: np.ndarray, seed: int = 0, restarts: int = 10) -> float:
@@ -115,10 +131,10 @@ def _shape_of(codes: Any) -> dict[str, Any]:
 
 def _reconstruction_error(stack: Stack, codes: Any, depth: int, sample: Dataset) -> float | None:
     try:
-        rebuilt = stack.inverse_transform(codes, depth)
+        rebuilt = stack.cells_from(codes, depth, fill=True)
     except LayerzooError:
         return None  # It is the input itself, or a layer cannot decode.
-    errors = squared_errors(iter([rebuilt]), sample.rows, stack.architecture.inputs.origin)
+    errors = squared_errors(iter([rebuilt]), sample, stack.architecture.inputs.origin)
     return float(errors.mean() / sample.rows.columns)
 
 

@@ -1,5 +1,6 @@
 """Commands that run a model on data."""
 
+import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,13 +11,16 @@ from layerzoo.cli.common import (
     AsJson,
     Data,
     Depth,
+    Encoding,
     Id,
     Label,
     ModelRef,
     Out,
     Task,
+    Types,
     print_json,
     print_table,
+    reading,
     tell,
 )
 from layerzoo.errors import LayerzooError
@@ -35,7 +39,14 @@ _MEASURES = {
 
 @app.command()
 def encode(
-    model: ModelRef, data: Data, out: Out, depth: Depth = None, label: Label = None, id: Id = None
+    model: ModelRef,
+    data: Data,
+    out: Out,
+    depth: Depth = None,
+    label: Label = None,
+    id: Id = None,
+    types: Types = None,
+    encoding: Encoding = None,
 ) -> None:
     """Write the codes of data."""
     from layerzoo.data import writers
@@ -43,14 +54,22 @@ def encode(
     writers.check_format(out, with_ids=id is not None)
     loaded = _load(model)
     stack = loaded.body if isinstance(loaded, lz.FineTuned) else loaded
-    dataset = stack.read(data, label, id)
+    dataset = stack.read(data, label, id, **reading(types, encoding))
     names = [f"code_{unit}" for unit in range(stack.units(depth))]
     writers.write(writers.Output(dataset, stack.transform_batches(dataset, depth), names), out)
     tell(f"Wrote {len(dataset.rows):,} rows of {len(names):,} codes to {out}.")
 
 
 @app.command()
-def predict(model: ModelRef, data: Data, out: Out, label: Label = None, id: Id = None) -> None:
+def predict(
+    model: ModelRef,
+    data: Data,
+    out: Out,
+    label: Label = None,
+    id: Id = None,
+    types: Types = None,
+    encoding: Encoding = None,
+) -> None:
     """Write a fine-tuned model's predictions. A table also gets a classifier's labels."""
     from layerzoo.data import writers
 
@@ -60,9 +79,13 @@ def predict(model: ModelRef, data: Data, out: Out, label: Label = None, id: Id =
         raise LayerzooError(
             f"{model} is an encoder, and predicts nothing. Use encode, or finetune it first."
         )
-    dataset, names = tuned.read(data, label, id), tuned.objective.output_names()
+    dataset = tuned.read(data, label, id, **reading(types, encoding))
+    names, rebuilt = (
+        tuned.objective.output_names(),
+        tuned.schema if tuned.objective.decodes else None,
+    )
     writers.write(
-        writers.Output(dataset, tuned.predict_batches(dataset), names, tuned.classes), out
+        writers.Output(dataset, tuned.predict_batches(dataset), names, tuned.classes, rebuilt), out
     )
     tell(f"Wrote {len(dataset.rows):,} predictions to {out}.")
 
@@ -75,9 +98,16 @@ def evaluate(
     id: Id = None,
     task: Task = None,
     as_json: AsJson = False,
+    types: Types = None,
+    encoding: Encoding = None,
 ) -> None:
     """Measure an encoder at each depth, or a fine-tuned model's error."""
-    result = lz.evaluate(_load(model), data, label=label, id=id, task=task)  # type: ignore[arg-type]
+    loaded = _load(model)
+    dataset = loaded.read(data, label, id, **reading(types, encoding))
+    with warnings.catch_warnings(record=True) as notices:
+        result = lz.evaluate(loaded, dataset, task=task)  # type: ignore[arg-type]
+    for notice in notices:
+        typer.echo(notice.message, err=True)
     if as_json:
         return print_json(result)
     if "depths" not in result:
@@ -117,9 +147,13 @@ def plot(
     ] = "map",
     label: Label = None,
     id: Id = None,
+    types: Types = None,
+    encoding: Encoding = None,
 ) -> None:
     """Draw a map of data, coloured by label, or a layer's filters."""
-    lz.plot(_load(model), data, out, kind=kind, label=label, id=id)  # type: ignore[arg-type]
+    loaded = _load(model)
+    dataset = data and loaded.read(data, label, id, **reading(types, encoding))
+    lz.plot(loaded, dataset, out, kind=kind)  # type: ignore[arg-type]
     tell(f"Wrote {out}.")
 
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from layerzoo.errors import LayerzooError
 from layerzoo.zoo.card import printable
 
 Data = Annotated[
@@ -26,6 +27,21 @@ Label = Annotated[
 Id = Annotated[
     str | None, typer.Option("--id", metavar="COLUMN", help="The column that names the rows.")
 ]
+Ignore = Annotated[
+    list[str] | None, typer.Option(metavar="COLUMN", help="Another column that is no feature.")
+]
+Types = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--type",
+        metavar="COLUMN=TYPE",
+        help="number, category, date or ignore. date:dmy and date:mdy settle the order of day and "
+        "month, and number:point and number:comma the decimal mark.",
+    ),
+]
+Encoding = Annotated[
+    str | None, typer.Option(help="That of a text file, such as cp1252. By default UTF-8.")
+]
 Out = Annotated[
     Path, typer.Option("--output", "-o", help="A .npy, .npz, .csv, .tsv or .parquet file.")
 ]
@@ -35,6 +51,15 @@ Task = Annotated[
     typer.Option(help="classify, regress or reconstruct. By default what the labels imply."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def reading(types: list[str] | None, encoding: str | None) -> dict[str, Any]:
+    """`--type` and `--encoding` as options of `lz.read`."""
+    for choice in types or ():
+        if "=" not in choice:
+            raise LayerzooError(f"--type takes COLUMN=TYPE, such as zip=category, not {choice!r}.")
+    pairs = (choice.rpartition("=") for choice in types or ())
+    return {"types": {column: kind for column, _, kind in pairs}, "encoding": encoding}
 
 
 def tell(message: str) -> None:

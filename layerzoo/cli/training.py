@@ -5,12 +5,44 @@ from typing import Annotated, Any
 import typer
 
 import layerzoo as lz
-from layerzoo.cli.common import Data, Id, Label, ModelRef, Name, Seed, Task, tell
+from layerzoo.cli.common import (
+    Data,
+    Encoding,
+    Id,
+    Ignore,
+    Label,
+    ModelRef,
+    Name,
+    Seed,
+    Task,
+    Types,
+    reading,
+    tell,
+)
 from layerzoo.startup import import_with_keras
 from layerzoo.zoo.names import check_name
 from layerzoo.zoo.store import home, writable
 
 app = typer.Typer()
+
+Scaling = Annotated[str, typer.Option(help="auto, intensities, counts, measurements or none.")]
+
+
+@app.command()
+def inspect(
+    data: Data,
+    label: Label = None,
+    id: Id = None,
+    ignore: Ignore = None,
+    types: Types = None,
+    encoding: Encoding = None,
+    scaling: Scaling = "auto",
+) -> None:
+    """Show how pretraining would take each column, and train nothing."""
+    dataset = lz.read(data, label=label, id=id, ignore=ignore or (), **reading(types, encoding))
+    intake = import_with_keras("layerzoo.training.intake").take_in(dataset, scaling)
+    typer.echo(intake.describe())
+    tell(f"{len(dataset.rows):,} rows, each encoded as {intake.rows.columns:,} numbers.")
 
 
 @app.command()
@@ -23,12 +55,10 @@ def pretrain(
     seed: Seed = 0,
     label: Label = None,
     id: Id = None,
-    ignore: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="Another column that is no feature.")
-    ] = None,
-    scaling: Annotated[
-        str, typer.Option(help="auto, intensities, counts, measurements or none.")
-    ] = "auto",
+    ignore: Ignore = None,
+    types: Types = None,
+    encoding: Encoding = None,
+    scaling: Scaling = "auto",
     image_size: Annotated[
         tuple[int, int] | None,
         typer.Option(min=1, metavar="HEIGHT WIDTH", help="Resize a folder's images."),
@@ -40,7 +70,14 @@ def pretrain(
     """
     _start(name)
     import_with_keras("layerzoo.training.planning").as_list(layers)
-    dataset = lz.read(data, label=label, id=id, ignore=ignore or (), image_size=image_size)
+    dataset = lz.read(
+        data,
+        label=label,
+        id=id,
+        ignore=ignore or (),
+        image_size=image_size,
+        **reading(types, encoding),
+    )
     checkpoints = home().root / ".checkpoints"
     stack = lz.pretrain(layers, dataset, seed=seed, scaling=scaling, checkpoints=checkpoints)  # type: ignore[arg-type]
     _publish(stack, name)
@@ -53,6 +90,9 @@ def finetune(
     name: Name,
     label: Label = None,
     id: Id = None,
+    ignore: Ignore = None,
+    types: Types = None,
+    encoding: Encoding = None,
     task: Task = None,
     validation: Annotated[
         str | None,
@@ -114,6 +154,8 @@ def finetune(
         patience=patience,
         random_start=random_start,
         seed=seed,
+        ignore=ignore or (),
+        **reading(types, encoding),
     )
     _publish(tuned, name)
 
@@ -128,11 +170,15 @@ def distill(
     ] = None,
     epochs: int | None = None,
     seed: Seed = 0,
+    types: Types = None,
+    encoding: Encoding = None,
 ) -> None:
     """Train a small dense stack to imitate a large one, and publish it."""
     _start(name)
     options: dict[str, Any] = {"units": units} if units else {}
-    _publish(lz.distill(model, data, epochs=epochs, seed=seed, **options), name)
+    teacher = lz.zoo.load(model)
+    dataset = teacher.read(data, **reading(types, encoding))
+    _publish(lz.distill(teacher, dataset, epochs=epochs, seed=seed, **options), name)
 
 
 def _publish(model: Any, name: str) -> None:

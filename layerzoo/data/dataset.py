@@ -70,7 +70,9 @@ class Dataset:
 
     def check_finite(self) -> None:
         for part in self.rows.slices():
-            check_finite(self.rows.block(part), part.start, self.name, self.names)
+            check_finite(
+                self.rows.block(part), part.start, self.name, self.names, bool(self.schema)
+            )
 
     def subset(self, index: np.ndarray) -> "Dataset":
         labels, ids = (
@@ -98,8 +100,12 @@ def from_array(values: Any, name: str, **more: Any) -> Dataset:
     return Dataset(Rows(scipy.sparse.csr_array(flat) if sparse else flat), name, shape, **more)
 
 
-def check_finite(block: Any, first_row: int, name: str, names: Sequence[str] | None) -> None:
+def check_finite(
+    block: Any, first_row: int, name: str, names: Sequence[str] | None, missing_ok: bool = False
+) -> None:
     """Refuse a float32 block with NaN or infinity, and say where the first one is."""
+    if missing_ok:
+        block = np.where(np.isnan(block), 0, block)
     if np.isfinite(block.data if scipy.sparse.issparse(block) else block).all():
         return
     cells = scipy.sparse.coo_array(block)

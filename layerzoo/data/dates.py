@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from layerzoo.data.table import matches
 
 DAY = 86_400
+CYCLES = {"year": 365.2425 * DAY, "week": 7 * DAY, "day": DAY}
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _NAME = (

@@ -11,8 +11,10 @@ import scipy.sparse
 
 from layerzoo.data.dataset import Dataset
 from layerzoo.data.spool import spool
+from layerzoo.data.untyped import columns_of_cells
 from layerzoo.errors import LayerzooError
 from layerzoo.files import PathLike, replacing
+from layerzoo.schema import Schema
 
 _MOST_DENSE_COLUMNS = 16_384  # Also all that a spreadsheet has.
 _ROW_GROUP_VALUES = 2**23
@@ -25,12 +27,14 @@ class Output:
     Attributes:
         names: The heading of each column.
         classes: If the columns are probabilities, the label of each.
+        schema: If the columns are a table's cells, what turns them into words and dates.
     """
 
     dataset: Dataset
     batches: Iterator[Any]
     names: Sequence[str]
     classes: np.ndarray | None = None
+    schema: Schema | None = None
 
 
 def check_format(path: PathLike, with_ids: bool = False) -> str:
@@ -101,6 +105,9 @@ def _tables(output: Output, text: Callable[[Any], Any]) -> Iterator[Any]:
         ids = pa.array([text(value) for value in dataset.ids.tolist()], from_pandas=True)
     for batch in _dense(output):
         columns = list(np.ascontiguousarray(batch.T))
+        if output.schema:
+            cells = columns_of_cells(batch, output.schema).values()
+            columns = [list(map(text, c)) if c.dtype == object else c for c in cells]
         if output.classes is not None:
             columns.insert(
                 0, [text(label) for label in output.classes[batch.argmax(axis=1)].tolist()]

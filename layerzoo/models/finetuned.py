@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 from keras import ops
 
+from layerzoo.data.untyped import frame_of_cells
 from layerzoo.engine.guard import guarded
 from layerzoo.errors import LayerzooError
 from layerzoo.layers.protocol import Tensor, Variable
@@ -48,13 +49,16 @@ class FineTuned(Model):
             self.kernel = self.add_weight(shape=shape, initializer="zeros", name="kernel")
             self.bias = self.add_weight(shape=shape[1:], initializer="zeros", name="bias")
 
-    def predict(self, data: Any, **keras_options: Any) -> np.ndarray:
+    def predict(self, data: Any, **keras_options: Any) -> Any:
         """Probabilities in the order of `classes`, values in the targets' units, or rebuilt rows.
 
+        Rebuilt rows are a DataFrame if they have words or dates.
         Keras's `batch_size` and `verbose` are accepted, and change nothing.
         """
         dataset = self.read(data)
         values = join(self.predict_batches(dataset), len(dataset.rows))
+        if self.objective.decodes and self.schema and not self.schema.only_numbers:
+            return frame_of_cells(values, self.schema, dataset.index)
         return values[:, 0] if self.head.flat else values
 
     def predict_batches(self, data: Any) -> Iterator[np.ndarray]:
@@ -74,8 +78,10 @@ class FineTuned(Model):
         """The codes of the fine-tuned body."""
         return self.body.transform(data, depth)
 
-    def inverse_transform(self, codes: Any, depth: int | None = None) -> np.ndarray:
-        return self.body.inverse_transform(codes, depth)
+    def inverse_transform(
+        self, codes: Any, depth: int | None = None, table: bool | None = None
+    ) -> Any:
+        return self.body.inverse_transform(codes, depth, table)
 
     # The forward pass, which can be cut at any depth. Fine-tuning runs the part below the cut once,
     # and trains the part above it. Predicting runs both.
@@ -137,7 +143,10 @@ class FineTuned(Model):
 
     def _predictions(self, x: Tensor) -> Tensor:
         outputs = self.objective.present(self.read_out(self.below(x, len(self.stages))))
-        return self.stages[0].scaling.invert(outputs) if self.objective.decodes else outputs
+        if not self.objective.decodes:
+            return outputs
+        rows = self.stages[0].scaling.invert(outputs)
+        return self.input_encoder.decode(rows, fill=True) if self.input_encoder else rows
 
 
 def encoder_of(model: Model) -> Stack:

@@ -22,7 +22,7 @@ class _Indicator(NamedTuple):
 
 
 class InputEncoder:
-    """A row of cells becomes three blocks of columns. The stage's scaling then standardises them.
+    """A row of cells becomes three blocks of columns. The bottom stage then scales them.
 
     - Values: each number and date. Its median stands in for a missing cell or a code.
     - Indicators: one for each level, for the pooled levels, for each code, and for "missing". One
@@ -48,6 +48,7 @@ class InputEncoder:
         # For each encoded column, the cell that it comes from.
         self.sources = [*self.values, *(i.cell for i in self._indicators)]
         self.sources += [at for at, _, _ in self._cycles]
+        self.indicators = slice(len(self.values), len(self.values) + len(self._indicators))
         self.width = len(self.sources)
 
     @property
@@ -80,7 +81,9 @@ class InputEncoder:
         choices: dict[int, list[tuple[int, float]]] = {}
         for column, (cell, value, _) in enumerate(self._indicators, len(self.values)):
             if not (fill and value == _MISSING):
-                choices.setdefault(cell, []).append((column, np.nan if value == _MISSING else value))
+                choices.setdefault(cell, []).append(
+                    (column, np.nan if value == _MISSING else value)
+                )
         for cell, pairs in choices.items():
             scores = ops.take(encoded, np.array([column for column, _ in pairs]), axis=1)
             chosen = ops.take(_row([value for _, value in pairs]), ops.argmax(scores, axis=1))

@@ -1,39 +1,44 @@
 """What a model remembers of its raw input, and the check of new rows against it."""
 
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from layerzoo.data import Dataset, read
+from layerzoo.data import Dataset, Rows, read
 from layerzoo.data.dataset import check_finite
+from layerzoo.data.spool import cache_codes
 from layerzoo.data.summary import Summary
+from layerzoo.engine.rowwise import Rowwise
 from layerzoo.errors import LayerzooError
+from layerzoo.models.input_encoder import InputEncoder
 from layerzoo.models.precision import with_origin
+from layerzoo.models.ranges import check_scale, levels_of
 from layerzoo.records import Inputs
-
-# Data on at least this many whole levels cannot be mistaken for fractions.
-_MANY_LEVELS = 8
 
 
 def describe_inputs(
-    dataset: Dataset, summary: Summary, intensities: bool, origin: list[float] | None, dtype: Any
+    dataset: Dataset,
+    summary: Summary,
+    kind: str | None,
+    origin: list[float] | None,
+    dtype: Any,
+    values: list[int] | None = None,
 ) -> Inputs:
-    """`summary` is of the rows less their `origin`."""
-    low = float(with_origin(summary.low, origin).min())
-    high = float(with_origin(summary.high, origin).max())
-    levels: Literal["whole", "fractions"] | None = None
-    if intensities and low >= 0 and not origin:
-        brightest = summary.sample.max(axis=1)
-        if summary.whole_numbers and high >= _MANY_LEVELS and not (brightest == 1).any():
-            levels = "whole"
-        elif high <= 1 and not summary.whole_numbers:
-            levels = "fractions"
+    """`summary` is of the rows less their `origin`.
+
+    Args:
+        values: If the rows were encoded, the cells that became the summary's first columns.
+    """
+    part = slice(None) if values is None else slice(len(values))
+    shift = origin if values is None or origin is None else [origin[at] for at in values]
+    lows, highs = (with_origin(ends[part], shift) for ends in (summary.low, summary.high))
+    low, high = (float(lows.min()), float(highs.max())) if len(lows) else (0.0, 1.0)
     return Inputs(
         dataset.rows.columns,
         dataset.shape,
         low,
         high,
-        levels,
+        levels_of(dataset, kind, low, high),
         dataset.names,
         list(dataset.label_names),
         dataset.id_name,
@@ -42,42 +47,36 @@ def describe_inputs(
     )
 
 
-def read_for(inputs: Inputs, data: Any, label: Any = None, id: str | None = None) -> Dataset:
+def encoded_rows(cells: Rows, encoder: InputEncoder | None) -> Rows:
+    """What the input encoder makes of centred cells, in memory or on disk."""
+    if encoder is None:
+        return cells
+    batches = Rowwise(encoder.encode, [], 16 * encoder.width).batches(cells, "the table")
+    return cache_codes(batches, encoder.width)
+
+
+def read_for(inputs: Inputs, data: Any, **reading: Any) -> Dataset:
     """Read data for a model: with its columns, in its order, and on its scale."""
-    dataset = read(data, label=label, id=id, like=inputs)
-    is_one_example = getattr(data, "shape", None) in ((inputs.columns,), inputs.shape)
-    if dataset.rows.columns != inputs.columns and isinstance(data, np.ndarray) and is_one_example:
-        dataset = read(data[None])
+    is_one_example = isinstance(data, np.ndarray) and data.shape in (
+        (inputs.columns,),
+        inputs.shape,
+    )
+    if is_one_example and data[:1].size != inputs.columns:
+        data = data[None]
+    dataset = read(data, like=inputs, **reading)
     rows = dataset.rows
     if rows.columns != inputs.columns:
         raise LayerzooError(
             f"The model takes rows of {inputs.columns:,} columns, and {dataset.name} has "
             f"{rows.columns:,}. Give it the columns that it was trained on."
         )
-    if inputs.levels:
-        _check_levels(inputs, dataset)
+    check_scale(inputs, dataset)
     return dataset
 
 
 def finite_check(dataset: Dataset) -> Any:
     """The `check` for `Rowwise.batches`."""
-    return lambda batch, first_row: check_finite(batch, first_row, dataset.name, dataset.names)
-
-
-def _check_levels(inputs: Inputs, dataset: Dataset) -> None:
-    first = dataset.rows.dense(next(dataset.rows.slices(256)))
-    peak = first.max()
-    if inputs.levels == "whole" and 0 < peak <= 1 and first.min() >= 0:
-        if all(dataset.rows.block(part).max() <= 1 for part in dataset.rows.slices()):
-            raise LayerzooError(
-                f"The model was trained on whole numbers from {inputs.low:g} to {inputs.high:g}, "
-                f"and {dataset.name} lies in [0, 1]. Multiply it by {inputs.high:g}: models take "
-                "raw rows."
-            )
-    elif inputs.levels == "fractions" and peak >= _MANY_LEVELS:
-        varied = first.max(axis=1) > first.min(axis=1)
-        if varied.any() and (first == np.rint(first)).all() and np.isfinite(peak):
-            raise LayerzooError(
-                f"The model was trained on fractions in [0, 1], and {dataset.name} has whole "
-                f"numbers up to {peak:g}. Divide it as the training data was, for pixels by 255."
-            )
+    missing_ok = dataset.schema is not None
+    return lambda batch, first_row: check_finite(
+        batch, first_row, dataset.name, dataset.names, missing_ok
+    )

@@ -19,9 +19,11 @@ from layerzoo.engine.limits import check_memory
 from layerzoo.engine.rowwise import Rowwise
 from layerzoo.errors import LayerzooError
 from layerzoo.layers.protocol import Tensor
-from layerzoo.models.inputs import finite_check, read_for
+from layerzoo.models.input_encoder import InputEncoder
+from layerzoo.models.inputs import encoded_rows, finite_check, read_for
 from layerzoo.models.stage import LayerClass, Stage
 from layerzoo.records import Architecture, Provenance
+from layerzoo.schema import Schema
 
 
 class Model(keras.Model):
@@ -42,7 +44,14 @@ class Model(keras.Model):
         self.stages: list[Stage] = list(stages)
         self.origin: str | None = None
         self.__dict__.update(_compiled={}, checkpoints=[])  # These are not for Keras to track.
+        raw = architecture.inputs
+        self.input_encoder = InputEncoder(raw.schema, raw.origin) if raw.schema else None
         self.built = True
+
+    @property
+    def schema(self) -> Schema | None:
+        """Each column's type and treatment, if the model is of a table. It prints as a table."""
+        return self.architecture.inputs.schema
 
     @classmethod
     def restore(
@@ -89,20 +98,28 @@ class Model(keras.Model):
         """The outputs of the SavedModel, for rows as `rows_of` gives them."""
         raise NotImplementedError
 
-    def read(self, data: Any, label: Any = None, id: str | None = None, y: Any = None) -> Dataset:
+    def read(
+        self, data: Any, label: Any = None, id: str | None = None, y: Any = None, **reading: Any
+    ) -> Dataset:
         """Read data with this model's columns, and check that it suits the model.
 
         Args:
             y: Labels as values, or as one more way to give `label`.
+            reading: More options of `lz.read`, such as `encoding`.
         """
         if isinstance(y, str | os.PathLike):
             label, y = y, None
-        dataset = read_for(self.architecture.inputs, data, label, id)
+        dataset = read_for(self.architecture.inputs, data, label=label, id=id, **reading)
         return dataset if y is None else with_labels(dataset, y)
 
     def rows_of(self, dataset: Dataset) -> Rows:
         """The rows of data from `read`, as the bottom stage takes them."""
-        return dataset.rows.centred(self.architecture.inputs.origin)
+        cells = dataset.rows.centred(self.architecture.inputs.origin)
+        return encoded_rows(cells, self.input_encoder)
+
+    def from_cells(self, cells: Tensor) -> Tensor:
+        """`rows_of` for a tensor of rows less their origin."""
+        return self.input_encoder.encode(cells) if self.input_encoder else cells
 
     def named_weights(self) -> dict[str, keras.Variable]:
         return {
@@ -133,13 +150,13 @@ class Model(keras.Model):
         """`rows_of` for a tensor that Keras passes."""
         raw = self.architecture.inputs
         rows = ops.reshape(ops.cast(inputs, "float32"), (-1, raw.columns))
-        return rows - np.array(raw.origin, "float32") if raw.origin else rows
+        return self.from_cells(rows - np.array(raw.origin, "float32") if raw.origin else rows)
 
     def _run(self, key: str, function: Callable[[Any], Any], dataset: Dataset) -> Iterator[Any]:
         """Batches of `function` of the model's input."""
-        return self._rowwise(key, function).batches(
-            self.rows_of(dataset), "encoding", finite_check(dataset)
-        )
+        cells = dataset.rows.centred(self.architecture.inputs.origin)
+        compiled = self._rowwise(key, lambda x: function(self.from_cells(x)))
+        return compiled.batches(cells, "encoding", finite_check(dataset))
 
     def _rowwise(self, key: str, function: Callable[[Any], Any]) -> Rowwise:
         """`function`, compiled once for each key."""

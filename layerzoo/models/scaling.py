@@ -31,6 +31,10 @@ _REACH_BOTTOM, _NEAR_BOTTOM, _REACH_TOP, _NEAR_TOP = 0.5, 0.02, 0.3, 0.9
 _LEAST_SPAN, _DARK_RIM = 0.25, 0.9
 # At least this share of counts are zero.
 _ZEROS_IN_COUNTS = 0.6
+# Beside indicators, more columns than this are not a table's own measurements.
+_MOST_MEASUREMENTS = 100
+# A questionnaire's scale and its codes have at most this many values, as a few rows will show.
+_LONGEST_SCALE, _FEW_ROWS = 14, 16
 
 
 @dataclass
@@ -101,15 +105,28 @@ def detect_kind(summary: Summary) -> DataKind:
     bottom, span = summary.low.min(), float(summary.high.max()) - float(summary.low.min())
     at_bottom = (summary.sample[:, varying] == bottom).mean(axis=0)
     many = varying.sum() >= MANY_COLUMNS
+    if _has_far_codes(summary.sample):
+        return "measurements"
     if (
         np.mean(low <= bottom + _NEAR_BOTTOM * span) >= _REACH_BOTTOM
         and np.mean(high >= bottom + _NEAR_TOP * span) >= _REACH_TOP
         and ((high - low >= _LEAST_SPAN * span) | (many & (at_bottom >= _DARK_RIM))).all()
     ):
         return "intensities"
-    if bottom == 0 and many and at_bottom.mean() >= _ZEROS_IN_COUNTS:
-        return "counts"
+    # Columns of 0 and 1 may be indicators, so the others must be many, and mostly zero too.
+    others = at_bottom[high != 1]
+    if bottom == 0 and many and len(others) >= min(MANY_COLUMNS, varying.sum() / 4):
+        sparse = at_bottom.mean() if len(others) > _MOST_MEASUREMENTS else others.mean()
+        return "counts" if sparse >= _ZEROS_IN_COUNTS else "measurements"
     return "measurements"
+
+
+def _has_far_codes(sample: np.ndarray) -> bool:
+    """Whether these are answers on a short scale, and far beyond it a code such as 99."""
+    if len(np.unique(sample[:_FEW_ROWS])) > _LONGEST_SCALE:
+        return False
+    gaps = np.diff(np.unique(sample))
+    return 1 < len(gaps) < _LONGEST_SCALE and gaps.max() >= max(gaps.sum() / 2, 3 * gaps.min())
 
 
 def in_unit_range(summary: Summary) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from layerzoo.data import Dataset, read
+from layerzoo.data.untyped import frame_of_cells
 from layerzoo.engine.guard import guarded
 from layerzoo.errors import LayerzooError
 from layerzoo.layers.protocol import Tensor
@@ -17,6 +18,7 @@ from layerzoo.models.inputs import finite_check
 from layerzoo.models.model import Model, join
 from layerzoo.models.precision import with_origin
 from layerzoo.ops import densify
+from layerzoo.records import Inputs
 
 
 @keras.saving.register_keras_serializable("layerzoo")
@@ -52,17 +54,43 @@ class Stack(Model):
         batches = self._run(f"encode {depth}", lambda x: self.encode(x, depth), self.read(data))
         return _as_matrices(batches, self.units(depth))
 
-    def inverse_transform(self, codes: Any, depth: int | None = None) -> np.ndarray:
-        """Flat rows, in the input's own units, from the codes after `depth` layers."""
-        depth = self._checked(depth)
+    def inverse_transform(
+        self, codes: Any, depth: int | None = None, table: bool | None = None
+    ) -> Any:
+        """Rows, in the input's own units, from the codes after `depth` layers.
+
+        Args:
+            table: Whether to give a DataFrame, and not a flat array. By default a model of a table
+                does so if it has words or dates, or if the codes are a frame, whose index it keeps.
+        """
+        index = codes.index if hasattr(codes, "iloc") else None
+        if table and not self.schema:
+            raise LayerzooError("This model was not trained on a table. Leave table= out.")
+        cells = self.cells_from(codes.to_numpy() if hasattr(codes, "to_numpy") else codes, depth)
+        if self.schema and table is None:
+            table = index is not None or not self.schema.only_numbers
+        return frame_of_cells(cells, self.schema, index) if self.schema and table else cells
+
+    def cells_from(self, codes: Any, depth: int | None = None, fill: bool = False) -> np.ndarray:
+        """Flat rows from codes, as `lz.read` holds them.
+
+        Args:
+            fill: Give every cell of a table its likeliest value, and leave none missing.
+        """
+        depth, encoder = self._checked(depth), self.input_encoder
         self.check_decodes(depth)
-        dataset = read(codes)
+        dataset = read(codes, like=Inputs(width := self.units(depth), (width,), 0, 1))
         if dataset.rows.columns != self.units(depth):
             raise LayerzooError(
                 f"The codes of layer {depth} have {self.units(depth):,} columns, and these have "
                 f"{dataset.rows.columns:,}. Pass what transform gave, with the same depth."
             )
-        decode = self._rowwise(f"decode {depth}", lambda h: self.decode(h, depth))
+
+        def to_cells(h: Tensor) -> Tensor:
+            rows = self.decode(h, depth)
+            return encoder.decode(rows, fill) if encoder else rows
+
+        decode = self._rowwise(f"decode {depth} {fill}", to_cells)
         batches = decode.batches(dataset.rows, "decoding", finite_check(dataset))
         return with_origin(join(batches, len(dataset.rows)), self.architecture.inputs.origin)
 

@@ -3,6 +3,8 @@
 import numpy as np
 
 from layerzoo.data import Dataset
+from layerzoo.data.table import spelled, to_arrow
+from layerzoo.data.words import keys_of
 from layerzoo.errors import LayerzooError
 from layerzoo.records import TaskName
 
@@ -48,7 +50,11 @@ def infer_task(labels: np.ndarray) -> TaskName:
         return "regress"
     if labels.ndim == 1 and distinct <= _FEW_CLASSES and (distinct < len(labels) or distinct <= 2):
         return "classify"
-    if labels.ndim == 1 and distinct > max(_FEW_CLASSES, len(labels) / 5):
+    # Classes are numbered without gaps, and have several rows each.
+    numbered = (
+        distinct == float(labels.max()) - float(labels.min()) + 1 and distinct <= len(labels) / 2
+    )
+    if labels.ndim == 1 and distinct > max(_FEW_CLASSES, len(labels) / 5) and not numbered:
         return "regress"
     raise LayerzooError(
         f"The labels take {distinct:,} whole values, so they could be classes or amounts. "
@@ -76,9 +82,20 @@ def classes_of(labels: np.ndarray) -> np.ndarray:
     return classes.astype("int64") if classes.dtype.kind in "iuf" and _whole(classes) else classes
 
 
-def comparable(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """Labels that happen to be all digits are read as numbers, though the classes are text."""
-    return labels.astype(str) if classes.dtype.kind == "U" else labels
+def positions_in(classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Each label's class, or -1. `3`, `3.0` and `"3"` are one label, as are `True` and `"true"`."""
+    distinct, inverse = np.unique(labels, return_inverse=True)
+    found = np.full(len(distinct), -1)
+    # An exact match comes last, and so wins where classes differ only in their spelling.
+    for spell in (_keys, lambda values: list(map(str, values.tolist()))):
+        position_of = {key: position for position, key in enumerate(spell(classes))}
+        found[:] = [position_of.get(*pair) for pair in zip(spell(distinct), found, strict=True)]
+    return found[inverse]
+
+
+def _keys(labels: np.ndarray) -> list[str]:
+    keys = keys_of(to_arrow([spelled(label) for label in labels.tolist()])).to_pylist()
+    return [{"true": "1", "false": "0"}.get(key, key) for key in keys]
 
 
 def amounts(labels: np.ndarray) -> np.ndarray:

@@ -9,10 +9,11 @@ import scipy.special
 from keras import ops
 
 from layerzoo.data import Dataset, Rows
+from layerzoo.data.dates import DAY
 from layerzoo.errors import LayerzooError, abridge
 from layerzoo.layers.protocol import Tensor
 from layerzoo.models.precision import find_origin, with_origin
-from layerzoo.models.targets import amounts, classes_of, comparable, known_labels
+from layerzoo.models.targets import amounts, classes_of, known_labels, positions_in
 from layerzoo.records import Head, Inputs, TaskName
 
 # Each class keeps this share of the target, so that logits need not grow without end.
@@ -99,12 +100,12 @@ class Classify(Task):
         return cls(Head("classify", len(classes), classes, names=list(dataset.label_names)))
 
     def examples(self, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
-        labelled, labels = self._labels(dataset)
-        if len(strangers := np.setdiff1d(labels, self.classes)):
+        labelled, labels, positions = self._labels(dataset)
+        if len(strangers := np.unique(labels[positions < 0])):
             raise LayerzooError(
                 f"The labels {abridge(strangers)} are in no training row. Train on some of each."
             )
-        return labelled, np.searchsorted(self.classes, labels).astype("float32")[:, None]
+        return labelled, positions.astype("float32")[:, None]
 
     def groups(self, targets: Any, rows: int) -> np.ndarray:
         return targets[:, 0]
@@ -133,16 +134,21 @@ class Classify(Task):
     def measure(self, batches: Iterator[np.ndarray], dataset: Dataset) -> dict[str, Any]:
         import scipy.stats
 
-        labelled, labels = self._labels(dataset)
-        wrong = self.labels_from(batches)[labelled] != labels
+        labelled, labels, positions = self._labels(dataset)
+        if (positions < 0).all():
+            raise LayerzooError(
+                f"None of the labels {abridge(np.unique(labels), 5)} is among the classes "
+                f"{abridge(self.classes, 5)}. Write them as in training."
+            )
+        wrong = np.concatenate([batch.argmax(axis=1) for batch in batches])[labelled] != positions
         ends = scipy.stats.binomtest(int(wrong.sum()), len(wrong)).proportion_ci(method="wilson")
         return _mean_of(wrong) | {"metric": "error rate", "interval": list(map(float, ends))}
 
-    def _labels(self, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    def _labels(self, dataset: Dataset) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         labelled, labels = known_labels(dataset)
         if labels.ndim > 1:
             raise LayerzooError("A classifier takes one label a row. Name one column.")
-        return labelled, comparable(labels, self.classes)
+        return labelled, labels, positions_in(self.classes, labels)
 
 
 class Regress(Task):
@@ -206,7 +212,7 @@ class Reconstruct(Task):
         return super().errors(outputs, targets) * self.head.outputs
 
     def measure(self, batches: Iterator[np.ndarray], dataset: Dataset) -> dict[str, Any]:
-        errors = squared_errors(batches, dataset.rows, self.head.origin)
+        errors = squared_errors(batches, dataset, self.head.origin)
         return _mean_of(errors) | {"metric": "squared error a row"}
 
 
@@ -217,12 +223,18 @@ TASKS: dict[TaskName, type[Task]] = {
 }
 
 
-def squared_errors(rebuilt: Iterator[np.ndarray], rows: Rows, origin: Any) -> np.ndarray:
-    """The squared distance of each row from its rebuilt self."""
-    errors, done, rows = [], 0, rows.centred(origin)
+def squared_errors(rebuilt: Iterator[np.ndarray], dataset: Dataset, origin: Any) -> np.ndarray:
+    """The squared distance of each row from its rebuilt self. In a table, a wrong category counts
+    1, a date is measured in days, and a missing cell or an unused column counts nothing."""
+    errors, done, rows = [], 0, dataset.rows.centred(origin)
+    types = np.array([column.type for column in dataset.schema.placed] if dataset.schema else [])
     for batch in rebuilt:
         original = with_origin(rows.dense(slice(done, done + len(batch))), origin)
-        errors.append(np.square(batch - original, dtype="float64").sum(axis=1))
+        gaps = batch - original
+        if dataset.schema:
+            gaps = np.nan_to_num(gaps) * (types != "ignore") / np.where(types == "date", DAY, 1)
+            gaps = np.where(types == "category", gaps != 0, gaps)
+        errors.append(np.square(gaps, dtype="float64").sum(axis=1))
         done += len(batch)
     return np.concatenate(errors)
 

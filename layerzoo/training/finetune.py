@@ -19,6 +19,7 @@ from layerzoo.models.targets import infer_task, known_labels
 from layerzoo.models.tasks import TASKS, Task
 from layerzoo.options import Natural, Rate, check_value
 from layerzoo.records import Architecture, Provenance, TaskName
+from layerzoo.training.learnable import check_learnable
 from layerzoo.training.settings import settings_for
 from layerzoo.training.tuner import Tuner
 from layerzoo.training.validation import fit_with_split
@@ -51,6 +52,7 @@ def finetune(
     patience: int | None = None,
     random_start: bool = False,
     seed: int = 0,
+    **reading: Any,
 ) -> FineTuned:
     """Teach a copy of a stack a task. The head is solved first, and then all is trained together.
 
@@ -73,11 +75,13 @@ def finetune(
         weight_decay: Each step shrinks matrices by this times the learning rate.
         patience: Stop after this many epochs without a better validation score.
         random_start: Discard the pretrained weights: the control for what they are worth.
+        reading: More options of `lz.read`, such as `encoding` and `ignore`.
     """
     given = as_model(stack)
     source = encoder_of(given)
-    dataset = source.read(x, label, id, None if y is x else y)
+    dataset = source.read(x, label, id, None if y is x else y, **reading)
     summary = summarise(source.rows_of(dataset), dataset.name, dataset.names)
+    check_learnable(source, dataset, summary)
     name = check_value("task", "reconstruct" if y is x and not task else task, TaskName | None)
     kind = TASKS[name or infer_task(known_labels(dataset)[1])]
     objective = kind.for_data(dataset, source.architecture.inputs)
@@ -113,7 +117,7 @@ def finetune(
 
     if isinstance(validation, tuple | list):
         # The model knows which columns hold labels. A file of labels is for the training rows only.
-        held = model.read(validation[0], y=None if objective.decodes else validation[1])
+        held = model.read(validation[0], y=None if objective.decodes else validation[1], **reading)
         held = dataclasses.replace(held, name="The validation data")
         held.check_finite()
         run, _ = tuner.fit(everything, tuner.labelled(held, *objective.examples(held)))
@@ -168,8 +172,13 @@ def _copy_with_head(
         head = msgspec.structs.replace(head, taps=[*sparse, frozen] if sparse else [])
     inputs = source.architecture.inputs
     inputs = msgspec.structs.replace(
-        inputs, labels=list(dataset.label_names) or inputs.labels, id=dataset.id_name or inputs.id
+        inputs,
+        names=dataset.names or inputs.names,
+        labels=list(dataset.label_names) or inputs.labels,
+        id=dataset.id_name or inputs.id,
     )
+    if inputs.schema and inputs.names:
+        inputs = msgspec.structs.replace(inputs, schema=inputs.schema.renamed(inputs.names))
     return FineTuned(
         Architecture(inputs, [stage.record for stage in stages], source.units(), head),
         provenance,

@@ -1,7 +1,7 @@
 """Learning how a stack takes its raw rows: their kind, and each column's treatment."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from msgspec.structs import replace
@@ -10,13 +10,24 @@ from layerzoo.data import Dataset, Rows
 from layerzoo.data.dates import CYCLES, DAY
 from layerzoo.data.summary import Summary, summarise
 from layerzoo.errors import LayerzooError, abridge
+from layerzoo.layers.hints import InputRange
 from layerzoo.models.input_encoder import InputEncoder
 from layerzoo.models.inputs import describe_inputs, encoded_rows
 from layerzoo.models.precision import find_origin
-from layerzoo.models.scaling import MANY_COLUMNS, DataKind, detect_kind, fit_scaling, in_unit_range
+from layerzoo.models.scaling import (
+    MANY_COLUMNS,
+    Coefficients,
+    DataKind,
+    detect_kind,
+    fit_scaling,
+    in_unit_range,
+)
+from layerzoo.options import check_value
 from layerzoo.profile import Profile
 from layerzoo.records import Inputs
 from layerzoo.schema import Column, Schema
+
+ScalingChoice = Literal["auto", DataKind, "none"]
 
 # Medians, shares and codes are learnt from a sample of about this many cells.
 _SAMPLE_CELLS, _FEWEST_ROWS = 2**20, 256
@@ -25,7 +36,14 @@ _CODES = [
     sign * float(digits)
     for sign in (1, -1)
     for n in range(1, 9)
-    for digits in ("9" * n, "9" * n + "8", "9" * n + "7", "9" * n + ".9", "8" + "8" * n, "7" + "7" * n)
+    for digits in (
+        "9" * n,
+        "9" * n + "8",
+        "9" * n + "7",
+        "9" * n + ".9",
+        "8" + "8" * n,
+        "7" + "7" * n,
+    )
 ]
 _MOST_CODES = 3
 _TOGETHER = {
@@ -42,6 +60,7 @@ class Intake:
 
     Attributes:
         kind: `None` if the user asked for no scaling.
+        indicators: The columns of `rows` that stand for a table's levels, codes and missing cells.
     """
 
     inputs: Inputs
@@ -49,6 +68,14 @@ class Intake:
     summary: Summary
     kind: DataKind | None
     profile: Profile
+    indicators: slice
+
+    def scaling_for(self, needed: InputRange) -> Coefficients | None:
+        """Indicators are only centred. Standardised, a rare level would outweigh any number."""
+        coefficients = fit_scaling(self.summary, needed, self.kind)
+        if coefficients and needed != "unit" and isinstance(coefficients.gain, np.ndarray):
+            coefficients.gain[self.indicators] = np.sign(coefficients.gain[self.indicators])
+        return coefficients
 
     def describe(self, brief: bool = False) -> str:
         if self.inputs.schema:
@@ -57,9 +84,7 @@ class Intake:
 
 
 def take_in(dataset: Dataset, scaling: str) -> Intake:
-    """Args:
-    scaling: A kind of data, `"auto"` or `"none"`.
-    """
+    scaling = check_value("scaling", scaling, ScalingChoice)
     schema, encoder = dataset.schema, None
     origin, dtype = _origin_of_table(dataset, schema) if schema else find_origin(dataset.rows)
     if schema:
@@ -80,7 +105,7 @@ def take_in(dataset: Dataset, scaling: str) -> Intake:
         if kind == "measurements" or not schema.only_numbers:
             sources, flags = tuple(encoder.sources), tuple(encoder.missing_flags)
             profile = Profile(len(rows), rows.columns, None, False, bounded, sources, flags)
-    return Intake(inputs, rows, summary, kind, profile)
+    return Intake(inputs, rows, summary, kind, profile, encoder.indicators if encoder else slice(0))
 
 
 def _sample(rows: Rows) -> np.ndarray:
@@ -140,7 +165,9 @@ def _fitted(schema: Schema, rows: Rows, scaling: str) -> Schema:
         if column.type == "category":
             levels = len(column.levels) + bool(column.pooled or not column.levels)
             counts = np.bincount(values.astype(int), minlength=levels)
-            return replace(column, median=0, shares=(counts / max(1, len(values))).round(4).tolist())
+            return replace(
+                column, median=0, shares=(counts / max(1, len(values))).round(4).tolist()
+            )
         if column.type == "date":
             return replace(column, cycles=_cycles(values))
         if scaling == "measurements" and (codes := _codes(values)):
@@ -186,8 +213,12 @@ def _with_treatments(
         if column.type == "category":
             return column
         if column.type == "date":
-            cycles = " and ".join(filter(None, [", ".join(column.cycles[:-1]), *column.cycles[-1:]]))
-            return replace(column, treatment="trend" + (f", cycle of the {cycles}" if cycles else ""))
+            cycles = " and ".join(
+                filter(None, [", ".join(column.cycles[:-1]), *column.cycles[-1:]])
+            )
+            return replace(
+                column, treatment="trend" + (f", cycle of the {cycles}" if cycles else "")
+            )
         text = "standardised" if kind == "measurements" else _TOGETHER[kind]
         text += " after a logarithm" * (at in logged)
         if column.codes:

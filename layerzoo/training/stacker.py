@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import keras
 import msgspec
@@ -21,18 +21,14 @@ from layerzoo.engine.trainer import DivergedError
 from layerzoo.files import PathLike
 from layerzoo.layers.hints import hints_of
 from layerzoo.layers.protocol import PretrainableLayer
-from layerzoo.models.inputs import describe_inputs
-from layerzoo.models.precision import find_origin
-from layerzoo.models.scaling import DataKind, detect_kind, fit_scaling, in_unit_range, method_of
+from layerzoo.models.scaling import fit_scaling, method_of
 from layerzoo.models.stack import Stack
 from layerzoo.models.stage import Stage
 from layerzoo.options import Natural, check_value
-from layerzoo.profile import Profile
 from layerzoo.records import Architecture, Provenance, Run
 from layerzoo.training import layer_training
+from layerzoo.training.intake import ScalingChoice, take_in
 from layerzoo.training.planning import Level, as_list, plan
-
-ScalingChoice = Literal["auto", DataKind, "none"]
 
 
 def pretrain(
@@ -95,16 +91,12 @@ class _Stacker:
         checkpoints: PathLike | None,
     ) -> None:
         self.layers, self.seed = as_list(layers), check_value("seed", seed, Natural)
-        scaling = check_value("scaling", scaling, ScalingChoice)
         self.dataset: Dataset = read(data, **reading)
-        origin, dtype = find_origin(self.dataset.rows)
-        self.rows = self.dataset.rows.centred(origin)
-        self.summary = summarise(self.rows, self.dataset.name, self.dataset.names)
-        chosen: Any = detect_kind(self.summary) if scaling == "auto" else scaling
-        self.kind: DataKind | None = None if chosen == "none" else chosen
-        self.inputs = describe_inputs(
-            self.dataset, self.summary, self.kind == "intensities", origin, dtype
-        )
+        self.intake = intake = take_in(self.dataset, scaling)
+        self.inputs, self.rows = intake.inputs, intake.rows
+        self.summary, self.kind = intake.summary, intake.kind
+        if sys.stderr.isatty():
+            print(intake.describe(brief=True), file=sys.stderr)
         self.folder = None if checkpoints is None else Path(checkpoints)
         self.checkpoints: list[Path] = []
         self.stages: list[Stage] = []
@@ -112,8 +104,7 @@ class _Stacker:
 
     @guarded()
     def run(self) -> Stack:
-        bounded = self.kind != "measurements" if self.kind else in_unit_range(self.summary)
-        profile = Profile(len(self.rows), self.rows.columns, bounded=bounded)
+        profile = self.intake.profile
         levels, rng = plan(self.layers, profile, self.seed), np.random.default_rng(self.seed)
         rows, runs = self.rows.sample(_rows_needed(levels), rng), []
         for depth, level in enumerate(levels, 1):
@@ -135,7 +126,7 @@ class _Stacker:
         """Put the level's layer behind the scaling that it needs for these rows."""
         hints, coefficients = hints_of(level.layer), None
         if not self.stages:
-            coefficients = fit_scaling(self.summary, hints.input_range, self.kind)
+            coefficients = self.intake.scaling_for(hints.input_range)
         elif not (rows.entries and hints.accepts_sparse):
             summary = summarise(rows, f"The input of {level.title}")
             coefficients = fit_scaling(summary, hints.input_range, None)

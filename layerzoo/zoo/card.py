@@ -2,6 +2,7 @@
 
 import json
 import re
+import textwrap
 from collections.abc import Iterator
 
 from layerzoo.errors import abridge
@@ -25,8 +26,11 @@ def _lines(manifest: Manifest) -> Iterator[str]:
     architecture, provenance = manifest.architecture, manifest.provenance
     inputs, head = architecture.inputs, architecture.head
     yield f"# A layerzoo {role_of(architecture)}\n"
-    yield f"- Input: {inputs.columns:,} raw columns, from {inputs.low:g} to {inputs.high:g}"
-    if inputs.names:
+    if inputs.schema and not inputs.schema.only_numbers:
+        yield f"- Input: a table, of which {len(inputs.schema.features):,} columns are used"
+    else:
+        yield f"- Input: {inputs.columns:,} raw columns, from {inputs.low:g} to {inputs.high:g}"
+    if inputs.names and not inputs.schema:
         yield f"- Columns, in order: {abridge(map(_literal, inputs.names), 50)}"
     yield f"- Codes: {architecture.units:,} columns"
     if head and head.classes:
@@ -42,6 +46,11 @@ def _lines(manifest: Manifest) -> Iterator[str]:
         yield f"- {_literal(name)}: {_literal(text)}"
     libraries = ", ".join(f"{name} {version}" for name, version in manifest.libraries.items())
     yield f"- Made: {_literal(manifest.created)}, with {_literal(libraries)}"
+
+    if inputs.schema:
+        yield "\n## Columns\n"
+        # Indented text is a block of code, in which nothing is markup.
+        yield textwrap.indent(inputs.schema.text(brief=True), "    ")
 
     yield "\n## Layers\n"
     for number, (stage, width) in enumerate(

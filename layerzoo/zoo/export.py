@@ -1,10 +1,12 @@
 """Writing a model as a SavedModel that TF Serving can run."""
 
+import itertools
 import os
 import pickle
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from layerzoo.errors import LayerzooError
 from layerzoo.models.model import Model
 from layerzoo.records import Inputs
 
+DEFAULT = "serving_default"
 WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
 
 _WARMUP_BATCHES = (1, 8)
@@ -31,42 +34,67 @@ def export(model: Model, folder: Path) -> None:
         return _export_in_child(model, folder)
     import tensorflow as tf
 
-    row_bytes = model.working_bytes()
+    from layerzoo.zoo import records_signature as records
+
+    raw, schema, row_bytes = model.architecture.inputs, model.schema, model.working_bytes()
 
     def serve(inputs: Any) -> dict[str, Any]:
         return _outputs(model, _checked_rows(inputs, raw), row_bytes)
 
+    def endpoint(function: Any, spec: Any) -> Any:
+        return tf.function(function, input_signature=[spec], autograph=False)
+
+    endpoints, requests = {}, {}
+    if not schema or schema.only_numbers:
+        rows = tf.TensorSpec((None, raw.columns), raw.dtype, name="inputs")
+        endpoints[DEFAULT], requests[DEFAULT] = endpoint(serve, rows), partial(_flat_example, raw)
+    if schema and records.has_records(schema):
+        specs = records.input_specs(schema)
+        by_column = endpoint(lambda inputs: serve(records.cells_of(inputs, schema)), specs)
+        for name in (DEFAULT, records.RECORDS):
+            endpoints.setdefault(name, by_column)
+            requests.setdefault(name, partial(records.example, schema))
+
     # Tracking the model would also write its training state. The endpoint finds what it reads.
-    archive, raw = keras.export.ExportArchive(), model.architecture.inputs
-    rows = tf.TensorSpec((None, raw.columns), raw.dtype, name="inputs")
-    archive.add_endpoint(
-        "serving_default", tf.function(serve, input_signature=[rows], autograph=False)
-    )
+    archive = keras.export.ExportArchive()
+    for name, function in endpoints.items():
+        archive.add_endpoint(name, function)
     try:
         archive.write_out(str(folder), verbose=False)
-        _write_warmup(model, folder / WARMUP_FILE)
+        if schema and records.RECORDS in endpoints:
+            records.name_inputs(folder, schema)
+        _write_warmup(requests, folder / WARMUP_FILE)
     except tf.errors.OpError as error:
         raise OSError(error.message) from error
 
 
 def _checked_rows(inputs: Any, raw: Inputs) -> Any:
-    """`Model.rows_of`, in the graph. The server itself checks neither shapes nor values."""
+    """Rows less their origin, in the graph. The server itself checks neither shapes nor values."""
     import tensorflow as tf
 
     rows = tf.raw_ops.EnsureShape(input=inputs, shape=[None, raw.columns])
     if raw.origin:
-        rows = tf.cast(tf.cast(rows, "float64") - np.array(raw.origin), "float32")
-    return tf.debugging.check_numerics(rows, "Every input must be a finite number")
+        rows = tf.cast(rows, "float64") - np.array(raw.origin)
+    rows, message = tf.cast(rows, "float32"), "Every input must be a finite number"
+    if not raw.schema:
+        return tf.debugging.check_numerics(rows, message)
+    missing = tf.math.is_nan(rows)
+    return tf.where(
+        missing, rows, tf.debugging.check_numerics(tf.where(missing, 0.0, rows), message)
+    )
 
 
 def _outputs(model: Model, rows: Any, row_bytes: int) -> dict[str, Any]:
     import tensorflow as tf
 
+    def serve(cells: Any) -> dict[str, Any]:
+        return model.serve(model.from_cells(cells))
+
     head = model.architecture.head
     if row_bytes >= _HEAVY_ROW_BYTES or any(stage.is_sparse for stage in model.stages):
-        outputs = _in_chunks(model.serve, rows, batch_rows(row_bytes))
+        outputs = _in_chunks(serve, rows, batch_rows(row_bytes))
     else:
-        outputs = model.serve(rows)
+        outputs = serve(rows)
     if head and head.classes:
         best = tf.argmax(outputs["probabilities"], axis=1)
         outputs["label"] = tf.gather(tf.constant(np.array(head.classes)), best)
@@ -89,19 +117,23 @@ def _in_chunks(serve: Callable[[Any], dict[str, Any]], inputs: Any, size: int) -
     return {name: tf.reshape(o, [-1, o.shape[-1]])[:rows] for name, o in outputs.items()}
 
 
-def _write_warmup(model: Model, path: Path) -> None:
+def _flat_example(raw: Inputs, rows: int) -> dict[str, Any]:
+    import tensorflow as tf
+
+    middle = raw.low / 2 + raw.high / 2
+    return {"inputs": tf.make_tensor_proto(middle, raw.dtype, (rows, raw.columns))}
+
+
+def _write_warmup(examples: Mapping[str, Callable[[int], dict[str, Any]]], path: Path) -> None:
     """The requests hold made-up rows, so that no training row leaves with the model."""
     import tensorflow as tf
     from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 
-    inputs = model.architecture.inputs
     path.parent.mkdir()
     with tf.io.TFRecordWriter(str(path)) as writer:
-        for rows in _WARMUP_BATCHES:
-            request = predict_pb2.PredictRequest(model_spec={"signature_name": "serving_default"})
-            middle = inputs.low / 2 + inputs.high / 2
-            request.inputs["inputs"].CopyFrom(
-                tf.make_tensor_proto(middle, inputs.dtype, (rows, inputs.columns))
+        for name, rows in itertools.product(examples, _WARMUP_BATCHES):
+            request = predict_pb2.PredictRequest(
+                model_spec={"signature_name": name}, inputs=examples[name](rows)
             )
             log = prediction_log_pb2.PredictionLog(predict_log={"request": request})
             writer.write(log.SerializeToString())

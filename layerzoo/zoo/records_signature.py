@@ -54,8 +54,8 @@ def cells_of(inputs: dict[str, Any], schema: Schema) -> Any:
 
 def example(schema: Schema, rows: int) -> dict[str, Any]:
     """A request of made-up rows."""
-    cells = {"number": np.float64(0), "category": b"", "date": b"2000-01-01"}
-    return {c.name: tf.make_tensor_proto([cells[c.type]] * rows) for c in schema.features}
+    cells = {"number": 0.0, "category": b"", "date": b"2000-01-01"}
+    return {c.name: tf.make_tensor_proto(np.full(rows, cells[c.type])) for c in schema.features}
 
 
 def name_inputs(folder: Path, schema: Schema) -> None:
@@ -76,9 +76,6 @@ def name_inputs(folder: Path, schema: Schema) -> None:
             # Without its Python signature, a function is called by these keywords alone.
             if set(function.argument_keywords) == set(names.values()):
                 function.ClearField("function_spec")
-                stored = graph.object_graph_def.concrete_functions[function.concrete_function_name]
-                keywords = stored.canonicalized_input_signature.tuple_value.values[1]
-                _rename_keys(keywords.dict_value.fields, names)
     path.write_bytes(saved.SerializeToString(deterministic=True))
 
 
@@ -119,7 +116,9 @@ def _positions(texts: Any, column: Column) -> Any:
     with tf.init_scope():
         known = _keys(tf.constant(list(spellings)), column.cased).numpy()
     same = tf.equal(_keys(texts, column.cased)[:, None], known)
-    found = tf.gather(np.array(list(spellings.values()), "float64"), tf.argmax(tf.cast(same, "int32"), 1))
+    found = tf.gather(
+        np.array(list(spellings.values()), "float64"), tf.argmax(tf.cast(same, "int32"), 1)
+    )
     return tf.where(tf.reduce_any(same, 1), found, otherwise)
 
 

@@ -9,7 +9,7 @@ import layerzoo as lz
 from layerzoo import Tensor
 from layerzoo.options import NonNegative, Units
 
-Noise = Literal["masking", "salt-and-pepper", "gaussian", "none"]
+Noise = Literal["masking", "swap", "salt-and-pepper", "gaussian", "none"]
 
 
 class DAE(lz.LayerBase):
@@ -20,7 +20,9 @@ class DAE(lz.LayerBase):
 
     Args:
         units: The number of hidden units.
-        noise: Masking sets values to 0; salt-and-pepper sets them to 0 or 1; Gaussian adds to them.
+        noise: Masking sets values to 0; salt-and-pepper sets them to 0 or 1; Gaussian adds to them;
+            swap takes them from another row. By default swap for a table, and otherwise masking.
+            A table's cell is hit as a whole, and one that is missing takes no loss.
         level: The share of values that are hit, or the standard deviation of Gaussian noise.
         tied: Whether W′ is Wᵀ.
         loss: For the cross-entropy, the stack scales the input to [0, 1].
@@ -33,7 +35,7 @@ class DAE(lz.LayerBase):
     def __init__(
         self,
         units: Units = 256,
-        noise: Noise = "masking",
+        noise: Noise | None = None,
         level: NonNegative = 0.2,
         tied: bool = True,
         loss: Literal["squared", "cross-entropy"] = "squared",
@@ -41,9 +43,9 @@ class DAE(lz.LayerBase):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if level >= 1 and noise in ("masking", "salt-and-pepper"):
+        if level >= 1 and noise not in ("gaussian", "none"):
             raise lz.LayerzooError(
-                f"{noise} noise at level={level} would leave nothing. Choose a level below 1."
+                f"Noise at level={level} would leave nothing. Choose a level below 1."
             )
         self.units, self.noise, self.level, self.tied = units, noise, level, tied
         self.cross_entropy = loss == "cross-entropy"
@@ -51,7 +53,10 @@ class DAE(lz.LayerBase):
         self.input_range = "unit" if self.cross_entropy or noise == "salt-and-pepper" else "any"
 
     def defaults_for(self, profile: lz.Profile) -> dict[str, Any]:
-        return {"activation": "sigmoid" if self.cross_entropy else "relu"}
+        return {
+            "activation": "sigmoid" if self.cross_entropy else "relu",
+            "noise": "swap" if profile.groups else "masking",
+        }
 
     def output_profile(self, profile: lz.Profile) -> lz.Profile:
         bounded = self.activation is keras.activations.sigmoid
@@ -80,18 +85,39 @@ class DAE(lz.LayerBase):
         h = self.activation(lz.ops.matmul(self.corrupt(x), self.kernel) + self.bias)  # f(x̃W + c)
         z = lz.ops.matmul(h, self._decoding_kernel(), transpose_b=True) + self.output_bias
         errors = ops.softplus(z) - x * z if self.cross_entropy else ops.square(z - x)
-        return ops.sum(errors) / x.shape[0]
+        return ops.sum(self._where_known(errors, x)) / x.shape[0]
 
     def corrupt(self, x: Tensor) -> Tensor:
         if self.noise == "none" or not self.level:
             return x
         if self.noise == "gaussian":
             return x + self.level * lz.ops.normal(x.shape, self.rng)
-        draws = lz.ops.uniform(x.shape, self.rng)
+        draws = self._draw_for_each_cell(x)
+        if self.noise == "swap":
+            # Given that it is below the level, a draw is still uniform, and so can pick the row.
+            others = ops.cast(ops.minimum(draws / self.level, 1) * (x.shape[0] - 1), "int32")
+            donors = (ops.arange(x.shape[0])[:, None] + 1 + others) % x.shape[0]
+            return ops.where(draws < self.level, ops.take_along_axis(x, donors, axis=0), x)
         salt = (
             ops.cast(draws < self.level / 2, "float32") if self.noise == "salt-and-pepper" else 0.0
         )
         return ops.where(draws < self.level, salt, x)
+
+    def _draw_for_each_cell(self, x: Tensor) -> Tensor:
+        """Uniform draws. The columns that encode one cell of a table share theirs."""
+        if not (groups := list(self.input_profile.groups)):
+            return lz.ops.uniform(x.shape, self.rng)
+        return ops.take(lz.ops.uniform((x.shape[0], max(groups) + 1), self.rng), groups, axis=1)
+
+    def _where_known(self, errors: Tensor, x: Tensor) -> Tensor:
+        """The errors, with zero for what stands in for a missing cell. Its flag still counts."""
+        groups, flags = self.input_profile.groups, self.input_profile.missing_flags
+        if not flags:
+            return errors
+        flag_of = {groups[flag]: flag for flag in flags}
+        watched = [flag_of.get(group, column) for column, group in enumerate(groups)]
+        stands_in = [flag != column for column, flag in enumerate(watched)]
+        return ops.where(ops.logical_and(ops.take(x, watched, axis=1) > 0, stands_in), 0.0, errors)
 
     def _decoding_kernel(self) -> Tensor:
         return self.kernel if self.tied else self.output_kernel

@@ -11,6 +11,7 @@ NAMES = (
     "finetune",
     "table1",
     "figure2",
+    "tables",
     "interfaces",
     "scaling",
     "gpu",

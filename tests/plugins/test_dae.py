@@ -5,6 +5,8 @@ from scipy.special import expit
 
 import layerzoo as lz
 from layerzoo.engine.gradients import Descent
+from layerzoo.layers.building import build_layer
+from layerzoo_dae import DAE
 from tests.helpers import built, value
 
 pytestmark = pytest.mark.both_backends
@@ -64,3 +66,29 @@ def test_the_competitors_end_in_the_components_asked_for(digits, recipe):
     stack = lz.pretrain(f"{recipe}:components=3,epochs=1", digits[0][:200])
     assert stack.depth == 4
     assert stack.transform(digits[0]).shape == (1797, 3)
+
+
+def of_a_table(**options):
+    """A number with its flag, then a category of three levels, then a number."""
+    profile = lz.Profile(4000, 6, groups=(0, 0, 1, 1, 1, 2), missing_flags=(1,))
+    return build_layer(DAE, {"units": 5, "activation": "relu", **options}, profile)
+
+
+@pytest.mark.both_backends
+@pytest.mark.parametrize("noise", ["swap", "masking"])
+def test_a_cell_of_a_table_is_corrupted_as_a_whole(noise):
+    rows = np.repeat(np.arange(1, 4001, dtype="float32")[:, None], 6, axis=1)
+    noisy = np.asarray(of_a_table(noise=noise, level=0.3).corrupt(rows))
+    assert (noisy[:, 0] == noisy[:, 1]).all() and (noisy[:, 2:5] == noisy[:, 2:3]).all()
+    hit = (noisy != rows)[:, [0, 2, 5]]
+    np.testing.assert_allclose(hit.mean(axis=0), 0.3, atol=0.03)
+    assert hit.all(axis=1).mean() < 0.05
+    assert noisy[noisy != rows].mean() == pytest.approx(2000 if noise == "swap" else 0, rel=0.05)
+
+
+@pytest.mark.both_backends
+def test_a_missing_cell_takes_no_loss(rng):
+    layer, x = of_a_table(noise="none"), rng.normal(size=(50, 6)).astype("float32")
+    errors = np.square(np.asarray(layer.decode(layer.call(x))) - x)
+    errors[x[:, 1] > 0, 0] = 0
+    assert float(layer.pretrain_loss(x)) == pytest.approx(errors.sum() / 50, rel=1e-4)

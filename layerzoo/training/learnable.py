@@ -1,0 +1,67 @@
+"""Refusing to fine-tune where a column would be learnt from wrongly, or never."""
+
+import numpy as np
+
+from layerzoo.data import Dataset
+from layerzoo.data.columns import Header, fold
+from layerzoo.data.summary import Summary
+from layerzoo.data.words import find_levels
+from layerzoo.errors import LayerzooError, abridge
+from layerzoo.models.stack import Stack
+
+# A column in which fewer of the rows differ from the rest has little to teach.
+_LEAST_VARYING = 0.02
+
+
+def check_learnable(stack: Stack, dataset: Dataset, summary: Summary) -> None:
+    """`summary` is of the rows as the stack's bottom stage gets them."""
+    features = [c.name for c in stack.schema.features] if stack.schema else dataset.names or []
+    if dataset.id_name and fold(dataset.id_name) in map(fold, features):
+        raise LayerzooError(
+            f"The model was pretrained with {dataset.id_name!r} as a feature, so it would learn "
+            "from the ids. Pretrain it again with that column as the id."
+        )
+    if unused := _unused_columns(stack, dataset) if stack.schema else _unscaled(stack, summary):
+        repair = ", or leave it out with --ignore (ignore= in Python)" if stack.schema else ""
+        raise LayerzooError(
+            f"The column {abridge(map(repr, unused), 8)} varies in {dataset.name}, but was "
+            "constant or empty in pretraining, so the stack cannot use it. Pretrain on rows in "
+            f"which it varies{repair}."
+        )
+
+
+def _unused_columns(stack: Stack, dataset: Dataset) -> list[str]:
+    assert stack.schema
+    if dataset.source is None:
+        sample = dataset.rows.sample(20_000).dense(slice(None))
+        pairs = zip(stack.schema.placed, _vary(np.nan_to_num(sample)), strict=True)
+        return [column.name for column, varies in pairs if varies and not column.is_feature]
+    idle = [column.name for column in stack.schema if column.reason in ("constant", "empty")]
+    if not idle:
+        return []
+    table, wanted = dataset.source.rows(), dataset.source.wanted
+    header = Header(table.header, len(table.columns), table.source)
+    set_aside = set(map(fold, [*wanted.named(), *dataset.label_names]))
+
+    def varies(name: str) -> bool:
+        counts = find_levels(table.columns[header.position(name)]).counts
+        # Remarks and names that fill a once empty column would be left out anyway.
+        is_number = table.columns[header.position(name)].holds_numbers
+        others = counts[1:].sum() if is_number else counts[1:][counts[1:] > 1].sum()
+        return others > max(1, _LEAST_VARYING * len(table))
+
+    return [n for n in idle if fold(n) not in set_aside and header.has(n) and varies(n)]
+
+
+def _unscaled(stack: Stack, summary: Summary) -> list[str | int]:
+    """The measurements that the scaling leaves out. In pixels and counts, a few are no loss."""
+    bottom, names = stack.stages[0], stack.architecture.inputs.names
+    if bottom.record.input.bounded or bottom.scaling.method == "none":
+        return []
+    lost = np.flatnonzero((np.asarray(bottom.scaling.gain) == 0) & _vary(summary.sample))
+    return [names[at] if names else int(at) for at in lost]
+
+
+def _vary(sample: np.ndarray) -> np.ndarray:
+    others = (sample != np.median(sample, axis=0)).sum(axis=0)
+    return others > max(1, _LEAST_VARYING * len(sample))

@@ -1,0 +1,109 @@
+"""Raw tables: how useful their default codes are, and how fast a large one is read."""
+
+import multiprocessing
+import os
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.compose import ColumnTransformer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.model_selection import GridSearchCV, train_test_split
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+import layerzoo as lz
+from layerzoo.training.intake import take_in
+from tests.benchmarks.common import Measured, header, row
+
+WITH_WORDS = {
+    "adult": ("income", "classify"),
+    "credit_data": ("Status", "classify"),
+    "ames": ("Sale_Price", "regress"),
+    "hotel_rates": ("avg_price_per_room", "regress"),
+}
+LAYERS = ("rfn", "rbm", "dae")
+
+
+def real(name):
+    if "LAYERZOO_TEST_REAL" not in os.environ:
+        sys.exit("Set LAYERZOO_TEST_REAL to a folder with the tables as NAME.csv.gz.")
+    path = Path(os.environ["LAYERZOO_TEST_REAL"], f"{name}.csv.gz")
+    return pd.read_csv(path, keep_default_na=False, na_values=[""])
+
+
+def one_hot(frame):
+    """What a user of scikit-learn writes."""
+    numbers = list(frame.select_dtypes("number"))
+    return ColumnTransformer(
+        [
+            ("numbers", make_pipeline(SimpleImputer(), StandardScaler()), numbers),
+            (
+                "words",
+                OneHotEncoder(handle_unknown="ignore", sparse_output=False, dtype="float32"),
+                [name for name in frame if name not in numbers],
+            ),
+        ]
+    )
+
+
+def probe(task, train, train_labels, test, test_labels):
+    """Accuracy or R² of a linear model, with its penalty chosen on the training rows."""
+    model = RidgeCV(np.logspace(-2, 4, 13))
+    if task == "classify":
+        model = GridSearchCV(LogisticRegression(max_iter=300), {"C": [0.01, 0.1, 1]}, cv=3)
+    return model.fit(train.astype("float64"), train_labels).score(test, test_labels)
+
+
+def scores(name, train, test, layers=LAYERS):
+    """The probe's score on the one-hot input, and then on each layer's codes."""
+    label, task = WITH_WORDS[name]
+    features = train.drop(columns=label)
+    encoders = [one_hot(features).fit(features), *(lz.pretrain(spec, features) for spec in layers)]
+    return [
+        probe(task, encoder.transform(train), train[label], encoder.transform(test), test[label])
+        for encoder in encoders
+    ]
+
+
+def quality():
+    header("Table", "One-hot", *LAYERS)
+    for name in WITH_WORDS:
+        train, test = train_test_split(real(name), test_size=0.25, random_state=0)
+        row(name, *(f"{score:.3f}" for score in scores(name, train, test)))
+
+
+def _ours(path):
+    intake = take_in(lz.read(path, label="income"), "auto")
+    return intake.rows.values.shape
+
+
+def _theirs(path):
+    features = pd.read_csv(path).drop(columns="income")
+    return one_hot(features).fit_transform(features).shape
+
+
+def _measure(job, small, large):
+    job(small)
+    with Measured() as measured:
+        shape = job(large)
+    return f"{shape[0]:,} × {shape[1]}", measured.seconds, measured.gigabytes
+
+
+def speed():
+    """Each in a process of its own, which has first read a thousand rows."""
+    header("A million rows of adult", "Encoded", "Seconds", "Peak GB")
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, name) for name in ("small.csv", "large.csv")]
+        for path, rows in zip(paths, (1000, 1_000_000), strict=True):
+            real("adult").sample(rows, replace=True, random_state=0).to_csv(path, index=False)
+        for title, job in (("layerzoo", _ours), ("pandas and a ColumnTransformer", _theirs)):
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                row(title, *pool.submit(_measure, job, *paths).result())
+
+
+PARTS = {"quality": quality, "speed": speed}
