@@ -17,6 +17,7 @@ _HOMES = {
     "LayerzooError": "errors",
     "PretrainableLayer": "layers.protocol",
     "Profile": "profile",
+    "SparseBatch": "layers.sparse_batch",
     "SparseCodes": "layers.sparse",
     "Stack": "models.stack",
     "Tensor": "layers.protocol",
@@ -24,6 +25,7 @@ _HOMES = {
     "FineTuned": "models.finetuned",
     "distill": "training.distillation",
     "evaluate": "analysis.evaluation",
+    "explain": "analysis.explaining",
     "finetune": "training.finetune",
     "plot": "analysis.plots",
     "hookimpl": "layers.hooks",
@@ -40,6 +42,7 @@ __all__ = [*_HOMES, *_MODULES]
 if TYPE_CHECKING:
     from layerzoo import ops, options, testing, zoo
     from layerzoo.analysis.evaluation import evaluate
+    from layerzoo.analysis.explaining import explain
     from layerzoo.analysis.plots import plot
     from layerzoo.data import read
     from layerzoo.errors import LayerzooError
@@ -50,6 +53,7 @@ if TYPE_CHECKING:
     from layerzoo.layers.protocol import PretrainableLayer, Tensor, TrainingData
     from layerzoo.layers.registry import layer, register
     from layerzoo.layers.sparse import SparseCodes, to_csr
+    from layerzoo.layers.sparse_batch import SparseBatch
     from layerzoo.models.finetuned import FineTuned
     from layerzoo.models.stack import Stack
     from layerzoo.profile import Profile

@@ -1,4 +1,8 @@
-"""Operations for layers, beside `keras.ops`: fast products for training, and sparse codes."""
+"""Operations for layers, beside `keras.ops`: fast products for training, and sparse rows.
+
+`matmul`, `project`, `dense`, `map_entries`, `total`, `sum_of_squares` and `sum_over_rows` take
+dense rows and a `SparseBatch` alike, so one copy of a layer's equations serves both.
+"""
 
 import os
 from collections.abc import Callable
@@ -14,17 +18,22 @@ from layerzoo.errors import unknown
 from layerzoo.layers.chance import normal, repeat, uniform
 from layerzoo.layers.protocol import Tensor
 from layerzoo.layers.sparse import SparseCodes
+from layerzoo.layers.sparse_batch import SparseBatch
 
 __all__ = [
+    "dense",
     "densify",
     "gram",
     "guarded",
+    "map_entries",
     "matmul",
     "normal",
     "on_grid",
     "project",
     "repeat",
+    "sum_of_squares",
     "sum_over_rows",
+    "total",
     "uniform",
 ]
 
@@ -66,6 +75,8 @@ def matmul(
     Args:
         mostly_zero: A hint that most entries of `a` are zero. It never changes the result.
     """
+    if isinstance(a, SparseBatch):
+        return a.times(ops.transpose(b) if transpose_b else b, transpose_a)
     a, b = ops.convert_to_tensor(a), ops.convert_to_tensor(b)
     size = (a.shape[0] or 1) * a.shape[1] * (b.shape[0 if transpose_b else 1] or 1)
     if size >= _LARGE_PRODUCT and training_precision() == "bfloat16":
@@ -79,7 +90,8 @@ def sum_over_rows(function: Callable[[Tensor, Any], Any], x: Tensor, rng: Any) -
     The function must draw from the `rng` that it is given.
     """
     rows, columns = x.shape
-    if rows < 2 * _CHUNK_ROWS or backend.has_gpu() or backend.shard_count() > 1:
+    whole = isinstance(x, SparseBatch) or backend.has_gpu() or backend.shard_count() > 1
+    if whole or rows < 2 * _CHUNK_ROWS:
         return function(x, rng)
     chunks = (rows - 1) // _CHUNK_ROWS
 
@@ -88,6 +100,25 @@ def sum_over_rows(function: Callable[[Tensor, Any], Any], x: Tensor, rng: Any) -
         return keras.tree.map_structure(ops.add, sums, function(chunk, rng))
 
     return repeat(chunks, add_chunk, function(x[chunks * _CHUNK_ROWS :], rng), rng)
+
+
+def dense(x: Tensor | SparseBatch) -> Tensor:
+    """The rows as a dense matrix, for mathematics that needs every cell."""
+    return x.dense() if isinstance(x, SparseBatch) else x
+
+
+def map_entries(function: Callable[[Tensor], Tensor], x: Tensor | SparseBatch) -> Any:
+    """`function` of each cell, for an elementwise function that leaves zeros as they are."""
+    return x.with_values(function(x.entries.values)) if isinstance(x, SparseBatch) else function(x)
+
+
+def total(x: Tensor | SparseBatch, axis: int) -> Tensor:
+    """The sum of each column (axis 0) or each row (axis 1)."""
+    return x.sum(axis) if isinstance(x, SparseBatch) else ops.sum(x, axis)
+
+
+def sum_of_squares(x: Tensor | SparseBatch, axis: int) -> Tensor:
+    return x.sum(axis, squared=True) if isinstance(x, SparseBatch) else ops.sum(x * x, axis)
 
 
 def densify(codes: SparseCodes, columns: int) -> Tensor:
@@ -99,7 +130,9 @@ def densify(codes: SparseCodes, columns: int) -> Tensor:
 
 
 def project(x: Tensor | SparseCodes, kernel: Tensor) -> Tensor:
-    """`x @ kernel`, for dense rows or sparse codes."""
+    """`x @ kernel`, for dense rows, a sparse batch or sparse codes."""
+    if isinstance(x, SparseBatch):
+        return x.times(kernel)
     if not isinstance(x, SparseCodes):
         return ops.matmul(x, kernel)
     return ops.matmul(x.values[:, None, :], ops.take(kernel, x.indices, axis=0))[:, 0]
@@ -126,8 +159,8 @@ def on_grid(x: Tensor) -> tuple[Tensor, Tensor]:
     The whole numbers of a row have a norm below 2¹², so float32 holds their inner products
     exactly. The result of a product then does not depend on the batch, the backend or the device.
     """
-    norms = ops.sqrt(ops.sum(x * x, axis=-1, keepdims=True))
+    norms = ops.sqrt(sum_of_squares(x, axis=1))[:, None]
     exponents = ops.clip(ops.ceil(ops.log2(norms / _GRID_NORM + 1e-30)), -60, 60)
     # A table, because not every backend's power of two is exact.
     unit = ops.take(np.exp2(np.arange(-60, 61), dtype="float32"), ops.cast(exponents, "int32") + 60)
-    return ops.round(x / unit), unit
+    return map_entries(ops.round, x * (1 / unit)), unit

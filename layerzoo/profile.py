@@ -1,6 +1,10 @@
 """What is known of a layer's input before the layer is built."""
 
+import math
 from dataclasses import dataclass, replace
+
+# An entry of a sparse batch is its row, its column and its value.
+ENTRY_BYTES = 12
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,8 @@ class Profile:
         groups: For a table, which of its columns each column here comes from. A category's
             indicators share a number, as do a date's trend and cycles. Empty for other rows.
         missing_flags: The columns that are above zero where their group's cell was missing.
+        filled: If raw rows are mostly zero, the mean number of entries in one that are not.
+        counts: Whether the rows are counts, or like them in being wide, flat and mostly zero.
     """
 
     rows: int
@@ -25,11 +31,15 @@ class Profile:
     bounded: bool = False
     groups: tuple[int, ...] = ()
     missing_flags: tuple[int, ...] = ()
+    filled: float | None = None
+    counts: bool = False
 
     @property
     def row_bytes(self) -> int:
+        if self.filled:
+            return ENTRY_BYTES * math.ceil(self.filled)
         return 8 * self.entries if self.entries else 4 * self.columns
 
     def dense(self) -> "Profile":
         """The same rows, made dense."""
-        return replace(self, entries=None, one_hot=False)
+        return replace(self, entries=None, one_hot=False, filled=None)

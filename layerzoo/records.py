@@ -42,6 +42,7 @@ class Inputs(Struct, frozen=True):
     origin: list[float] | None = None
     dtype: Literal["float32", "float64"] = "float32"
     schema: Schema | None = None
+    kind: Literal["intensities", "counts", "measurements"] | None = None
 
 
 class StageRecord(Struct, frozen=True):
@@ -58,7 +59,9 @@ class StageRecord(Struct, frozen=True):
     package: str | None
     config: dict[str, Scalar | list[Scalar]]
     input: Profile
-    scaling: Literal["none", "linear", "logarithmic"]
+    scaling: Literal[
+        "none", "linear", "logarithmic", "counts", "counts up to 1", "standardised counts"
+    ]
     decoder: Literal["own", "untied", "stale"] = "own"
     class_name: str = ""
 

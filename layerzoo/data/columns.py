@@ -28,6 +28,7 @@ class Wanted:
     ignored: Sequence[str] = ()
     types: Mapping[str, str] = field(default_factory=dict)
     encoding: str | None = None
+    transpose: bool = False
 
     def named(self) -> list[str]:
         """The columns that the user named."""

@@ -13,6 +13,7 @@ from layerzoo.data.rows import Rows
 from layerzoo.data.table import Table
 from layerzoo.engine.limits import check_columns
 from layerzoo.errors import LayerzooError
+from layerzoo.layers.sparse import Entries
 from layerzoo.schema import Schema
 
 
@@ -28,7 +29,7 @@ class Source:
     wanted: Wanted
     chosen: np.ndarray | None = None
 
-    def subset(self, index: np.ndarray) -> "Source":
+    def subset(self, index: Any) -> "Source":
         rows = np.arange(len(self.table)) if self.chosen is None else self.chosen
         return replace(self, chosen=rows[index])
 
@@ -69,12 +70,12 @@ class Dataset:
         return index if chosen is None else index[chosen]
 
     def check_finite(self) -> None:
-        for part in self.rows.slices():
+        for part in self.rows.slices(self.rows.streaming_size):
             check_finite(
                 self.rows.block(part), part.start, self.name, self.names, bool(self.schema)
             )
 
-    def subset(self, index: np.ndarray) -> "Dataset":
+    def subset(self, index: Any) -> "Dataset":
         labels, ids = (
             None if column is None else column[index] for column in (self.labels, self.ids)
         )
@@ -96,7 +97,7 @@ def from_array(values: Any, name: str, **more: Any) -> Dataset:
     check_columns(columns, name)
     if values.dtype.kind == "c":
         raise LayerzooError(f"Complex data not supported: give {name} as real columns.")
-    flat = values.reshape(values.shape[0], columns)
+    flat = values if values.ndim == 2 else values.reshape(values.shape[0], columns)
     return Dataset(Rows(scipy.sparse.csr_array(flat) if sparse else flat), name, shape, **more)
 
 
@@ -104,7 +105,9 @@ def check_finite(
     block: Any, first_row: int, name: str, names: Sequence[str] | None, missing_ok: bool = False
 ) -> None:
     """Refuse a float32 block with NaN or infinity, and say where the first one is."""
-    if missing_ok:
+    if isinstance(block, Entries):
+        block = scipy.sparse.coo_array((block.values, (block.rows, block.columns)))
+    elif missing_ok and not scipy.sparse.issparse(block):
         block = np.where(np.isnan(block), 0, block)
     if np.isfinite(block.data if scipy.sparse.issparse(block) else block).all():
         return

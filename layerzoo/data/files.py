@@ -14,6 +14,7 @@ from layerzoo.data.columns import Wanted
 from layerzoo.data.dataset import Dataset, from_array
 from layerzoo.data.readers import (
     amat,
+    annotated,
     arff,
     arrow_files,
     idx,
@@ -29,7 +30,6 @@ from layerzoo.errors import LayerzooError
 _ARRAYS: dict[str, Callable[[Path], Any]] = {
     "npy": numpy_files.load_npy,
     "idx": idx.load_idx,
-    "mtx": matrix_market.load_matrix_market,
 }
 _DELIMITED = ("csv", "tsv", "txt", "tab", "data", "dat")
 _WORKBOOKS = ("xlsx", "xlsm", "xlsb", "xls", "ods")
@@ -44,7 +44,7 @@ _TABLES = {
     **dict.fromkeys(("parquet", "pq"), arrow_files.read_parquet),
     **dict.fromkeys(("feather", "arrow"), arrow_files.read_feather),
 }
-_FORMATS = (*_TABLES, *_WORKBOOKS, *_ARRAYS, "npz", "amat")
+_FORMATS = (*_TABLES, *_WORKBOOKS, *_ARRAYS, "npz", "amat", "mtx", "h5ad")
 
 
 def read_file(path: Path, wanted: Wanted) -> Dataset | Table:
@@ -60,6 +60,10 @@ def read_file(path: Path, wanted: Wanted) -> Dataset | Table:
             return _TABLES[form](path, wanted)
         if form == "npz":
             return numpy_files.read_npz(path, *wanted.labels[:1])
+        if form == "h5ad":
+            return annotated.read_h5ad(path, wanted)
+        if form == "mtx":
+            return matrix_market.read_matrix_market(path, wanted.transpose)
         if form == "amat":
             return amat.read_amat(path)
         return from_array(_ARRAYS[form](path), path.name)
@@ -81,6 +85,14 @@ def read_label_file(path: Path, encoding: str | None, rows: int) -> np.ndarray |
 
 def is_text_file(source: Any) -> bool:
     return isinstance(source, str | os.PathLike) and _suffix(Path(source)) in _TEXT_TABLES
+
+
+def is_matrix_market(source: Any) -> bool:
+    if not isinstance(source, str | os.PathLike):
+        return False
+    if os.path.isdir(path := Path(source).expanduser()):  # noqa: PTH112
+        return bool(matrix_market.cell_ranger_matrix(path))
+    return _suffix(path) == "mtx"
 
 
 def is_label_file(name: str) -> bool:

@@ -1,13 +1,15 @@
 """Matrices of rows, in memory or on disk, read a batch at a time."""
 
 import copy
+import math
 from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
 
-from layerzoo.layers.sparse import SparseCodes, to_csr
+from layerzoo.layers.sparse import Entries, SparseCodes, to_csr
+from layerzoo.profile import ENTRY_BYTES
 
 Index = slice | np.ndarray
 
@@ -18,6 +20,7 @@ class Rows:
     """A 2-D array, memory map or CSR matrix of any numeric type, read as dense float32."""
 
     entries: int | None = None
+    filled: float | None = None
 
     def __init__(self, values: Any) -> None:
         self.values = values
@@ -38,9 +41,18 @@ class Rows:
         """Whether `read` makes dense what is stored sparse."""
         return scipy.sparse.issparse(self.values)
 
+    @property
+    def streaming_size(self) -> int:
+        """How many rows `block` should take at once, on a pass over all of them."""
+        stored = ENTRY_BYTES * self.values.nnz / self.values.shape[0] if self.expands else 0
+        return max(1, int(BATCH_BYTES / (stored or self.row_bytes)))
+
     def raw(self, index: Index) -> Any:
         """Rows as they are stored."""
-        return self.values[self._stored(index)]
+        rows = self.values[self._stored(index)]
+        if self.expands:
+            rows.sum_duplicates()  # A file may give one cell twice. These rows are a copy.
+        return rows
 
     def block(self, index: Index) -> Any:
         """Rows as float32, and still sparse if they are stored so."""
@@ -82,6 +94,26 @@ class Rows:
 
     def _stored(self, index: Index) -> Index:
         return index if self._chosen is None else self._chosen[index]
+
+
+class RaggedRows(Rows):
+    """A CSR matrix that stays sparse: it is read as `Entries`.
+
+    Attributes:
+        filled: The mean number of entries in a row.
+    """
+
+    filled: float
+
+    def __init__(self, rows: Rows) -> None:
+        vars(self).update(vars(rows), filled=max(1.0, rows.values.nnz / rows.values.shape[0]))
+
+    @property
+    def row_bytes(self) -> int:
+        return ENTRY_BYTES * math.ceil(self.filled)
+
+    def read(self, index: Index) -> Entries:
+        return Entries.of(self.block(index))
 
 
 class SparseRows(Rows):

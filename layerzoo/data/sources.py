@@ -9,14 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from layerzoo.data import files
-from layerzoo.data.columns import TYPES, Header, Wanted, assign_roles, find_model_columns
+from layerzoo.data import files, matrices
+from layerzoo.data.columns import TYPES, Wanted
 from layerzoo.data.dataset import Dataset, Source, from_array
 from layerzoo.data.label_files import labels_for
 from layerzoo.data.labels import labels_of_values
-from layerzoo.data.readers import frames, tensorflow
-from layerzoo.data.rows import Rows
-from layerzoo.data.spool import spool
+from layerzoo.data.readers import annotated, frames, matrix_market, tensorflow
 from layerzoo.data.table import Table
 from layerzoo.data.typed import from_table
 from layerzoo.errors import LayerzooError, unknown
@@ -37,12 +35,14 @@ def read(
     types: Mapping[str, str] | None = None,
     encoding: str | None = None,
     image_size: tuple[int, int] | None = None,
+    names: Any = None,
+    transpose: bool = False,
     like: Inputs | None = None,
 ) -> Dataset:
     """Read data of any supported kind. The result can be passed wherever data is expected.
 
     Args:
-        source: A path, frame, list of records, array, sparse matrix, `tf.data.Dataset`,
+        source: A path, frame, list of records, array, sparse matrix, AnnData, `tf.data.Dataset`,
             `tfds:NAME[:SPLIT]` or `digits`.
         label: The name of a table's label column, several such names, a file of labels, or the
             labels themselves.
@@ -53,25 +53,36 @@ def read(
             `"number:comma"` the decimal mark.
         encoding: That of a text file, if it is not UTF-8.
         image_size: The height and width to which a folder's images are resized.
+        names: The names of a matrix's columns, or a text file with one on each line.
+        transpose: Whether the source has an example in each column, and not in each row.
         like: A model's inputs. A table's columns are then picked, ordered and typed as its are.
     """
-    names = _label_names(label)
-    file = Path(names.pop()) if len(names) == 1 and files.is_label_file(names[0]) else None
+    named = _label_names(label)
+    file = Path(named.pop()) if len(named) == 1 and files.is_label_file(named[0]) else None
     ignored = [ignore] if isinstance(ignore, str | int) else ignore or ()
     wanted = Wanted(
-        names,
+        named,
         None if id is None else str(id),
         like,
         [str(name) for name in ignored],
         _checked_types(types or {}),
-        _checked_encoding(encoding, source, file),
+        _checked_encoding(encoding, source, file, names),
+        transpose,
     )
-    found = _open(source, wanted, image_size)
-    dataset = from_table(found, wanted) if isinstance(found, Table) else _refit(found, wanted)
+    if transpose or names is not None:
+        # The columns are the model's only once they are turned and named.
+        dataset = _dataset(source, dataclasses.replace(wanted, like=None), image_size)
+        if transpose and not files.is_matrix_market(source):  # That reader turns it as it reads.
+            dataset = matrices.transposed(dataset)
+        if names is not None:
+            dataset = matrices.with_names(dataset, names, encoding)
+        dataset = _refit(dataset, Wanted(like=like))
+    else:
+        dataset = _dataset(source, wanted, image_size)
     if file:
         labels = files.read_label_file(file, encoding, len(dataset.rows))
         label = labels_for(dataset, labels) if isinstance(labels, Table) else labels
-    return dataset if names or label is None or _is_empty(label) else with_labels(dataset, label)
+    return dataset if named or label is None or _is_empty(label) else with_labels(dataset, label)
 
 
 def with_labels(dataset: Dataset, labels: Any) -> Dataset:
@@ -84,6 +95,11 @@ def with_labels(dataset: Dataset, labels: Any) -> Dataset:
             "an empty cell."
         )
     return dataclasses.replace(dataset, labels=values)
+
+
+def _dataset(source: Any, wanted: Wanted, image_size: tuple[int, int] | None) -> Dataset:
+    found = _open(source, wanted, image_size)
+    return from_table(found, wanted) if isinstance(found, Table) else _refit(found, wanted)
 
 
 def _is_empty(label: Any) -> bool:
@@ -129,7 +145,8 @@ def _open(source: Any, wanted: Wanted, image_size: tuple[int, int] | None) -> Da
     if is_path and os.path.isdir(folder := Path(source).expanduser()):  # noqa: PTH112
         from layerzoo.data.readers.images import read_images
 
-        return read_images(folder, image_size, wanted.like.shape if wanted.like else None)
+        if not (source := matrix_market.cell_ranger_matrix(folder)):
+            return read_images(folder, image_size, wanted.like.shape if wanted.like else None)
     if image_size is not None:
         raise LayerzooError("Only a folder of images can be resized. Leave the image size out.")
     if is_path:
@@ -143,6 +160,8 @@ def _open(source: Any, wanted: Wanted, image_size: tuple[int, int] | None) -> Da
         return from_array(digits.images, DIGITS, labels=digits.target)
     if name:
         return tensorflow.read_tfds(name)
+    if annotated.is_annotated(source):
+        return annotated.read_annotated(source, wanted)
     if hasattr(source, "element_spec"):
         return tensorflow.read_tf_dataset(source)
     table = frames.as_table(source, wanted)
@@ -170,7 +189,7 @@ def _refit(dataset: Dataset, wanted: Wanted) -> Dataset:
     like, rows = wanted.like, dataset.rows
     if not wanted.named():
         if like and like.names and dataset.names and dataset.names != like.names:
-            return _in_model_order(dataset, like)
+            return matrices.in_model_order(dataset, like)
         if not (like and like.schema):
             return dataset
         if like.schema.only_numbers and rows.columns == like.columns:
@@ -213,12 +232,3 @@ def _keeping(old: Dataset, new: Dataset, wanted: Wanted) -> Dataset:
     if old.ids is not None and wanted.id is None:
         new = dataclasses.replace(new, ids=old.ids, id_name=old.id_name)
     return new
-
-
-def _in_model_order(dataset: Dataset, like: Inputs) -> Dataset:
-    """A matrix whose columns have names."""
-    header = Header(dataset.names, dataset.rows.columns, dataset.name)
-    found = find_model_columns(header, assign_roles(header, Wanted()), like)
-    order = [at or 0 for at in found]  # A column that the model does not use may hold anything.
-    picked = spool((dataset.rows.dense(part)[:, order],) for part in dataset.rows.slices())
-    return dataclasses.replace(dataset, rows=Rows(picked[0]), names=like.names, schema=like.schema)

@@ -7,8 +7,9 @@ from typing import IO, Any
 
 import numpy as np
 import platformdirs
+import scipy.sparse
 
-from layerzoo.data.rows import Rows, SparseRows
+from layerzoo.data.rows import RaggedRows, Rows, SparseRows
 from layerzoo.errors import LayerzooError
 from layerzoo.layers.sparse import SparseCodes
 
@@ -66,3 +67,27 @@ def cache_codes(batches: Iterable[Any], columns: int) -> Rows:
     """Batches of dense or sparse codes, as rows for the next layer."""
     arrays = spool(batch if isinstance(batch, tuple) else (batch,) for batch in batches)
     return SparseRows(SparseCodes(*arrays), columns) if len(arrays) == 2 else Rows(arrays[0])
+
+
+def spool_sparse(blocks: Iterable[Any], columns: int) -> scipy.sparse.csr_array:
+    """Blocks of rows as one CSR matrix of float32, whose entries are on disk if they are many."""
+    matrices = (scipy.sparse.csr_array(block, dtype="float32") for block in blocks)
+    parts = ((m.data, m.indices.astype("int32", copy=False), np.diff(m.indptr)) for m in matrices)
+    values, indices, lengths = spool(parts) or np.zeros((3, 0), "int32")
+    return csr_from(
+        values, indices, np.concatenate([[0], np.cumsum(lengths, dtype="int64")]), columns
+    )
+
+
+def csr_from(values: Any, indices: Any, starts: np.ndarray, columns: int) -> scipy.sparse.csr_array:
+    """A matrix around these arrays. SciPy copies the indices unless `starts` is of their type."""
+    if starts[-1] <= np.iinfo(indices.dtype).max:
+        starts = starts.astype(indices.dtype)
+    return scipy.sparse.csr_array((values, indices, starts), (len(starts) - 1, columns), copy=False)
+
+
+def ragged(rows: Rows) -> RaggedRows:
+    """The rows in sparse form, however they are stored."""
+    if not rows.expands:
+        rows = Rows(spool_sparse(map(rows.block, rows.slices()), rows.columns))
+    return RaggedRows(rows)

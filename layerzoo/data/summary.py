@@ -12,7 +12,6 @@ from layerzoo.data.rows import Rows
 
 # A sample this large gives medians and deviations well enough, in a tenth of a second.
 _SAMPLE_VALUES, _FEWEST_ROWS, _MOST_ROWS = 2**22, 32, 20_000
-_SPARSE_BATCH_ROWS = 4096
 
 
 @dataclass
@@ -29,13 +28,23 @@ class Summary:
         return bool((self.sample == np.rint(self.sample)).all())
 
 
+def _extremes(block: scipy.sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """Of each column. SciPy's own would first transpose the block."""
+    full = np.bincount(block.indices, minlength=block.shape[1]) == block.shape[0]
+    least, most = (np.where(full, end, 0).astype("float32") for end in (np.inf, -np.inf))
+    with np.errstate(invalid="ignore"):  # NaN spreads to its column's extremes, and is reported.
+        np.minimum.at(least, block.indices, block.data)
+        np.maximum.at(most, block.indices, block.data)
+    return least, most
+
+
 def summarise(rows: Rows, name: str, names: Sequence[str] | None = None) -> Summary:
     low, high = np.full(rows.columns, np.inf, "float32"), np.full(rows.columns, -np.inf, "float32")
     digest = hashlib.sha256(str(rows.columns).encode())
-    for batch in rows.slices(_SPARSE_BATCH_ROWS if rows.expands else None):
+    for batch in rows.slices(rows.streaming_size):
         block = rows.block(batch)
         if scipy.sparse.issparse(block):
-            least, most = (np.ravel(e.toarray()) for e in (block.min(axis=0), block.max(axis=0)))
+            least, most = _extremes(block)
             parts = [block.indptr, block.indices, block.data]
         else:
             least, most, parts = block.min(axis=0), block.max(axis=0), [block]

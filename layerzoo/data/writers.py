@@ -118,7 +118,7 @@ def _tables(output: Output, text: Callable[[Any], Any]) -> Iterator[Any]:
         yield pa.table(columns, names=[text(heading) for heading in headings])
 
 
-def _inert(value: Any) -> Any:
+def inert(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula. An apostrophe stops that."""
     from layerzoo.data.numbers import is_number
 
@@ -131,7 +131,7 @@ def _inert(value: Any) -> Any:
 def _write_text(output: Output, path: Path) -> None:
     import pyarrow.csv
 
-    tables = _tables(output, _inert)
+    tables = _tables(output, inert)
     first = next(tables)
     options = pyarrow.csv.WriteOptions(delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
     with pyarrow.csv.CSVWriter(path, first.schema, write_options=options) as writer:

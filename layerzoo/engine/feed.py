@@ -13,6 +13,7 @@ from keras import ops
 
 from layerzoo.engine.backends import backend
 from layerzoo.engine.lookahead import map_ahead
+from layerzoo.layers.sparse import Entries
 
 if TYPE_CHECKING:
     from layerzoo.data.rows import Index, Rows
@@ -58,6 +59,7 @@ class Feed:
 
     def __init__(self, examples: Examples, batch_size: int | None) -> None:
         self._examples, rows = examples, examples.rows
+        self._is_sparse = bool(rows.entries or rows.filled)
         self._count, shards = len(rows), backend.shard_count()
         self.batch_size = shards * math.ceil(min(batch_size or len(rows), len(rows)) / shards)
         self.steps = math.ceil(self._count / self.batch_size)
@@ -70,7 +72,7 @@ class Feed:
             self._resident = self._upload(
                 np.arange(self.batch_size) % self._count, (1, self.batch_size)
             )
-        elif stays and shards == 1:
+        elif stays and shards == 1 and not rows.filled:
             self._resident = self._upload(slice(None))
 
     def windows(self, rng: np.random.Generator) -> Iterator[Window]:
@@ -88,7 +90,7 @@ class Feed:
         batch = keras.tree.map_structure(
             lambda a: ops.squeeze(a, 0) if self.steps == 1 else ops.take(a, position, axis=0), data
         )
-        return self._examples.prepared(batch) if self._examples.rows.entries else batch
+        return self._examples.prepared(batch) if self._is_sparse else batch
 
     def _streamed(self, rng: np.random.Generator) -> Iterator[Window]:
         most = max(1, WINDOW_BYTES // (self._row_bytes * self.batch_size))
@@ -111,5 +113,15 @@ class Feed:
 
     def _upload(self, index: Index, shape: tuple[int, int] | None = None) -> Any:
         """Dense rows are prepared once, here. Sparse ones may swell, so they wait for `batch`."""
+        if self._examples.rows.filled:
+            return backend.replicate(self._ragged_batches(np.reshape(index, shape)))  # type: ignore
         data = backend.upload(self._examples.read, index, shape)
-        return data if self._examples.rows.entries else self._examples.prepared(data)
+        return data if self._is_sparse else self._examples.prepared(data)
+
+    def _ragged_batches(self, indices: np.ndarray) -> Any:
+        """Batches of `Entries` cannot be cut on the device, so they are cut here, and stacked."""
+        rows, targets = self._examples.rows, self._examples.targets
+        batches = [rows.read(index) for index in indices]
+        room = backend.room_for(max(len(batch.values) for batch in batches))
+        inputs = Entries(*map(np.stack, zip(*(b.padded(room) for b in batches), strict=True)))
+        return inputs if targets is None else (inputs, np.stack(list(map(targets.read, indices))))

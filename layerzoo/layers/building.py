@@ -33,8 +33,12 @@ def build_layer(
 
 
 def seen_by(layer: PretrainableLayer, profile: Profile) -> Profile:
-    """A layer that takes no sparse codes gets them dense."""
-    return profile if hints_of(layer).accepts_sparse else profile.dense()
+    """Sparse input is made dense for a layer that does not take it, or whose range has no zeros."""
+    hints = hints_of(layer)
+    if not profile.filled:
+        return profile if hints.accepts_sparse else profile.dense()
+    keeps_zeros = hints.input_range == "any" or (hints.input_range == "unit" and profile.bounded)
+    return profile if hints.accepts_sparse_batches and keeps_zeros else profile.dense()
 
 
 @contextmanager

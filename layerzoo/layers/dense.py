@@ -6,11 +6,14 @@ from keras import ops
 
 from layerzoo.layers.base import LayerBase
 from layerzoo.layers.protocol import Tensor
+from layerzoo.ops import project
 from layerzoo.options import Units
 
 
 class Dense(LayerBase):
     """h = xW + c, rectified unless it is the last layer."""
+
+    accepts_sparse_batches = True
 
     def __init__(self, units: Units, rectify: bool = True, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -23,5 +26,5 @@ class Dense(LayerBase):
         self.bias = self.add_weight(shape=(self.units,), initializer="zeros", name="bias")
 
     def call(self, x: Tensor) -> Tensor:
-        h = ops.matmul(x, self.kernel) + self.bias
+        h = project(x, self.kernel) + self.bias
         return ops.relu(h) if self.rectify else h

@@ -23,6 +23,7 @@ class Hints:
         input_range: What the stack must deliver: `"unit"` for values in [0, 1], `"standard"` for
             standardised columns, or `"any"`.
         accepts_sparse: Whether sparse codes arrive as `SparseCodes`, or each batch is made dense.
+        accepts_sparse_batches: Whether raw rows that are mostly zero arrive as a `SparseBatch`.
         differentiable: Whether fine-tuning can pass a gradient through `call`.
         stores_training_rows: Whether training rows can be read from the weights.
         units: The width of the codes.
@@ -36,6 +37,7 @@ class Hints:
 
     input_range: InputRange = "any"
     accepts_sparse = False
+    accepts_sparse_batches = False
     differentiable = True
     stores_training_rows = False
 
@@ -72,7 +74,7 @@ class Hints:
         units, batch = self.units or 0, min(self.batch_size or profile.rows, profile.rows)
         return {
             "units": _BYTES_A_WEIGHT * profile.columns * units,
-            "batch_size": _BYTES_A_VALUE * batch * (profile.columns + units),
+            "batch_size": _BYTES_A_VALUE * batch * (profile.row_bytes / 4 + units),
         }
 
     def working_bytes(self) -> int:

@@ -39,7 +39,7 @@ class PretrainableLayer(Protocol):
 
 
 class TrainingData(Protocol):
-    """A layer's input, already scaled. Rows come as NumPy arrays, or `SparseCodes` of them."""
+    """A layer's input, already scaled. Rows come as NumPy arrays, unless it takes sparse ones."""
 
     def __len__(self) -> int: ...
 

@@ -1,4 +1,4 @@
-"""Sparse codes: two rectangular arrays, since every row has as many entries as the next."""
+"""Sparse rows as plain arrays. Codes have as many entries in each row, and raw rows do not."""
 
 from typing import Any, NamedTuple
 
@@ -11,6 +11,38 @@ class SparseCodes(NamedTuple):
 
     indices: Any
     values: Any
+
+
+class Entries(NamedTuple):
+    """A `SparseBatch` as plain arrays, on its way to the device. Entries are in order of row.
+
+    Attributes:
+        blank: A zero for each row. Its shape tells compiled code how many rows there are.
+    """
+
+    rows: Any
+    columns: Any
+    values: Any
+    blank: Any
+
+    @classmethod
+    def of(cls, matrix: scipy.sparse.csr_array) -> "Entries":
+        lengths = np.diff(matrix.indptr).astype("int32")
+        rows = np.repeat(np.arange(len(lengths), dtype="int32"), lengths)
+        columns, values = np.asarray(matrix.indices, "int32"), np.asarray(matrix.data, "float32")
+        return cls(rows, columns, values, 0 * lengths).padded(max(1, len(rows)))
+
+    def padded(self, entries: int, rows: int = 0) -> "Entries":
+        """With zeros added to the last row, up to this many entries, and with empty rows."""
+        more, last = (0, entries - len(self.values)), len(self.blank) - 1
+        if more == (0, 0) and rows <= len(self.blank):
+            return self
+        return Entries(
+            np.pad(self.rows, more, constant_values=last),
+            np.pad(self.columns, more),
+            np.pad(self.values, more),
+            np.pad(self.blank, (0, max(0, rows - len(self.blank)))),
+        )
 
 
 def to_csr(codes: SparseCodes, columns: int) -> scipy.sparse.csr_matrix:

@@ -129,8 +129,8 @@ class FineTuned(Model):
     def serve(self, x: Tensor) -> dict[str, Tensor]:
         return {self.objective.output: self._predictions(x)}
 
-    def working_bytes(self) -> int:
-        return max(super().working_bytes(), 8 * self.head.outputs)
+    def working_bytes(self, ragged: bool = False) -> int:
+        return max(super().working_bytes(ragged), 8 * self.head.outputs)
 
     def named_weights(self) -> dict[str, Variable]:
         head = () if self.objective.decodes else (self.kernel, self.bias)

@@ -57,6 +57,26 @@ class InputEncoder:
         flags = (n for n, indicator in enumerate(self._indicators) if indicator.value == _MISSING)
         return [len(self.values) + n for n in flags]
 
+    def names(self) -> list[str]:
+        """A name for each encoded column, such as `job=fixed`."""
+
+        def case(column: Column, indicator: _Indicator) -> str:
+            if indicator.value == _MISSING:
+                return "missing"
+            if column.type != "category":
+                return f"{indicator.value + self._origin[indicator.cell]:.10g}"
+            return [*column.levels, "other"][int(indicator.value)]
+
+        columns, cycles = self._columns, {period: name for name, period in CYCLES.items()}
+        return [
+            *(columns[at].name for at in self.values),
+            *(f"{columns[i.cell].name}={case(columns[i.cell], i)}" for i in self._indicators),
+            *(
+                f"{columns[at].name} ({'sine' if phase else 'cosine'} of the {cycles[period]})"
+                for at, period, phase in self._cycles
+            ),
+        ]
+
     def encode(self, cells: Tensor) -> Tensor:
         cells = ops.where(ops.isnan(cells), _MISSING, cells)
         blocks = [

@@ -10,6 +10,7 @@ from layerzoo.data.spool import cache_codes
 from layerzoo.data.summary import Summary
 from layerzoo.engine.rowwise import Rowwise
 from layerzoo.errors import LayerzooError
+from layerzoo.layers.sparse import Entries
 from layerzoo.models.input_encoder import InputEncoder
 from layerzoo.models.precision import with_origin
 from layerzoo.models.ranges import check_scale, levels_of
@@ -74,9 +75,16 @@ def read_for(inputs: Inputs, data: Any, **reading: Any) -> Dataset:
     return dataset
 
 
-def finite_check(dataset: Dataset) -> Any:
+def finite_check(dataset: Dataset, counts: bool = False) -> Any:
     """The `check` for `Rowwise.batches`."""
     missing_ok = dataset.schema is not None
-    return lambda batch, first_row: check_finite(
-        batch, first_row, dataset.name, dataset.names, missing_ok
-    )
+
+    def check(batch: Any, first_row: int) -> None:
+        check_finite(batch, first_row, dataset.name, dataset.names, missing_ok)
+        if counts and np.any((batch.values if isinstance(batch, Entries) else batch) < 0):
+            raise LayerzooError(
+                f"The model takes raw counts, and {dataset.name} has negative values. Give it the "
+                "counts as they were before any centring or scaling."
+            )
+
+    return check

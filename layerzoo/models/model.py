@@ -14,6 +14,7 @@ from keras import ops
 from layerzoo import migrations
 from layerzoo.data import Dataset, Rows
 from layerzoo.data.sources import with_labels
+from layerzoo.data.spool import ragged
 from layerzoo.engine.guard import FORKED, guarded, is_forked
 from layerzoo.engine.limits import check_memory
 from layerzoo.engine.rowwise import Rowwise
@@ -115,11 +116,19 @@ class Model(keras.Model):
     def rows_of(self, dataset: Dataset) -> Rows:
         """The rows of data from `read`, as the bottom stage takes them."""
         cells = dataset.rows.centred(self.architecture.inputs.origin)
-        return encoded_rows(cells, self.input_encoder)
+        rows = encoded_rows(cells, self.input_encoder)
+        return ragged(rows) if self.stages[0].takes_ragged_rows else rows
 
     def from_cells(self, cells: Tensor) -> Tensor:
         """`rows_of` for a tensor of rows less their origin."""
         return self.input_encoder.encode(cells) if self.input_encoder else cells
+
+    def input_names(self) -> list[str]:
+        """What to call each column that the bottom stage takes."""
+        raw = self.architecture.inputs
+        if self.input_encoder:
+            return self.input_encoder.names()
+        return raw.names or [f"column {at}" for at in range(raw.columns)]
 
     def named_weights(self) -> dict[str, keras.Variable]:
         return {
@@ -132,8 +141,8 @@ class Model(keras.Model):
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: ops.convert_to_numpy(w) for name, w in self.named_weights().items()}
 
-    def working_bytes(self) -> int:
-        return max(stage.working_bytes() for stage in self.stages)
+    def working_bytes(self, ragged: bool = False) -> int:
+        return max(stage.working_bytes(ragged) for stage in self.stages)
 
     def get_config(self) -> dict[str, Any]:
         return {"records": json.dumps(self.records())}
@@ -155,13 +164,19 @@ class Model(keras.Model):
     def _run(self, key: str, function: Callable[[Any], Any], dataset: Dataset) -> Iterator[Any]:
         """Batches of `function` of the model's input."""
         cells = dataset.rows.centred(self.architecture.inputs.origin)
-        compiled = self._rowwise(key, lambda x: function(self.from_cells(x)))
-        return compiled.batches(cells, "encoding", finite_check(dataset))
+        # In a table of one kind, the input encoder only fills gaps, and a sparse matrix has none.
+        plain = not self.schema or self.schema.kind
+        if cells.expands and self.stages[0].takes_ragged_rows and plain:
+            cells, compiled = ragged(cells), self._rowwise(f"{key} ragged", function, ragged=True)
+        else:
+            compiled = self._rowwise(key, lambda x: function(self.from_cells(x)))
+        check = finite_check(dataset, self.architecture.inputs.kind == "counts")
+        return compiled.batches(cells, "encoding", check)
 
-    def _rowwise(self, key: str, function: Callable[[Any], Any]) -> Rowwise:
+    def _rowwise(self, key: str, function: Callable[[Any], Any], ragged: bool = False) -> Rowwise:
         """`function`, compiled once for each key."""
         if key not in self._compiled:
-            self._compiled[key] = Rowwise(function, self.variables, self.working_bytes())
+            self._compiled[key] = Rowwise(function, self.variables, self.working_bytes(ragged))
         return self._compiled[key]
 
 

@@ -10,14 +10,13 @@ from keras import ops
 from layerzoo.data.summary import Summary
 from layerzoo.layers.hints import InputRange
 from layerzoo.layers.protocol import Tensor
+from layerzoo.layers.sparse_batch import SparseBatch
 
 DataKind = Literal["intensities", "counts", "measurements"]
 Method = Literal["none", "linear", "logarithmic"]
 
 # A column has a heavy tail if it reaches this many robust deviations from its median.
 _HEAVY_TAIL = 12
-# Counts get a logarithm much sooner, since their noise grows with their size.
-_HEAVY_TAIL_OF_COUNTS = 2
 # No standardised training value lies further out, so a rare value cannot swamp a row.
 _FURTHEST = 8
 # One over a smaller spread would overflow float32.
@@ -70,6 +69,8 @@ class Scaling(keras.layers.Layer):
     def call(self, x: Tensor) -> Tensor:
         if self.method == "none":
             return x
+        if isinstance(x, SparseBatch):  # Rows stay sparse only where the shift is zero.
+            return x * self.gain
         y = (x - self.shift) * self.gain
         if self.method == "linear":
             return y
@@ -147,12 +148,10 @@ def fit_scaling(summary: Summary, needed: InputRange, kind: DataKind | None) -> 
 
     # The extremes of each column, above a sample of its values.
     values = np.vstack([summary.low, summary.high, summary.sample], dtype="float64")
-    fit = (
-        _to_unit_range if needed == "unit" or (needed, kind) == ("any", "counts") else _standardise
-    )
-    if kind not in ("counts", "measurements"):
+    fit = _to_unit_range if needed == "unit" else _standardise
+    if kind != "measurements":
         return Coefficients(*fit(values))
-    centre, spread, tamed = _find_tails(values, kind)
+    centre, spread, tamed = _find_tails(values)
     if not tamed.any():
         return Coefficients(*fit(values))
     logarithms = np.sign(values - centre) * np.log1p(np.abs(values - centre) / spread)
@@ -178,14 +177,14 @@ def _gain(width: np.ndarray) -> np.ndarray:
     return np.divide(1, width, out=np.zeros_like(width), where=width > _NO_SPREAD)
 
 
-def _find_tails(values: np.ndarray, kind: DataKind) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _find_tails(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each column's centre and robust spread, and whether its tail needs a logarithm."""
     low, high, sample = values[0], values[1], values[2:]
-    centre = low if kind == "counts" else np.median(sample, axis=0)
+    centre = np.median(sample, axis=0)
     # The median of the deviations that are not zero, which a mostly constant column still has.
     deviations = np.sort(np.abs(sample - centre), axis=0)
     middle = (len(sample) + (deviations == 0).sum(axis=0) - 1) // 2
     spread = deviations[middle, np.arange(len(low))]
     varies, reach = spread > _NO_SPREAD, np.maximum(high - centre, centre - low)
-    heavy = reach > spread * (_HEAVY_TAIL_OF_COUNTS if kind == "counts" else _HEAVY_TAIL)
+    heavy = reach > spread * _HEAVY_TAIL
     return centre, np.where(varies, spread, 1), varies & heavy

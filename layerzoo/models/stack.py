@@ -13,7 +13,8 @@ from layerzoo.data.untyped import frame_of_cells
 from layerzoo.engine.guard import guarded
 from layerzoo.errors import LayerzooError
 from layerzoo.layers.protocol import Tensor
-from layerzoo.layers.sparse import SparseCodes, to_csr
+from layerzoo.layers.sparse import Entries, SparseCodes, to_csr
+from layerzoo.layers.sparse_batch import SparseBatch
 from layerzoo.models.inputs import finite_check
 from layerzoo.models.model import Model, join
 from layerzoo.models.precision import with_origin
@@ -106,9 +107,12 @@ class Stack(Model):
         """`data` as `stack[position]` receives it: encoded by the layers below, and scaled."""
         position = range(self.depth)[position]
         stage, dataset = self.stages[position], self.read(data)
-        batches = self._run(
-            f"input {position}", lambda x: stage.prepare(self.encode(x, position)), dataset
-        )
+
+        def prepared(x: Any) -> Any:
+            x = stage.prepare(self.encode(x, position))
+            return x.entries if isinstance(x, SparseBatch) else x
+
+        batches = self._run(f"input {position}", prepared, dataset)
         return join_codes(_as_matrices(batches, stage.record.input.columns), len(dataset.rows))
 
     def encode(self, x: Tensor, depth: int | None = None) -> Any:
@@ -156,9 +160,11 @@ class Stack(Model):
 
 
 def _as_matrices(batches: Iterator[Any], columns: int) -> Iterator[Any]:
-    return (
-        to_csr(batch, columns) if isinstance(batch, SparseCodes) else batch for batch in batches
-    )
+    for batch in batches:
+        if isinstance(batch, Entries):
+            yield SparseBatch(batch, columns).to_csr()
+        else:
+            yield to_csr(batch, columns) if isinstance(batch, SparseCodes) else batch
 
 
 def join_codes(batches: Iterator[Any], rows: int) -> Any:

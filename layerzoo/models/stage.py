@@ -13,7 +13,9 @@ from layerzoo.layers import registry
 from layerzoo.layers.building import build_layer, config_of
 from layerzoo.layers.hints import hints_of
 from layerzoo.layers.protocol import HasDecoder, PretrainableLayer, Tensor, Variable
-from layerzoo.layers.sparse import SparseCodes
+from layerzoo.layers.sparse import Entries, SparseCodes
+from layerzoo.layers.sparse_batch import SparseBatch
+from layerzoo.models.counts import METHODS, CountScaling
 from layerzoo.models.scaling import Scaling
 from layerzoo.ops import densify
 from layerzoo.profile import Profile
@@ -33,7 +35,8 @@ class Stage(keras.layers.Layer):
     def __init__(self, record: StageRecord, width: int, encoder: PretrainableLayer) -> None:
         super().__init__()
         self.record, self.width = record, width
-        self.scaling = Scaling(record.scaling, record.input.columns)
+        kind: Any = CountScaling if record.scaling in METHODS.values() else Scaling
+        self.scaling: Any = kind(record.scaling, record.input.columns)
         self.encoder: PretrainableLayer = encoder
         untied = record.decoder == "untied"
         self.decoder = build_layer(type(encoder), record.config, record.input) if untied else None
@@ -55,22 +58,34 @@ class Stage(keras.layers.Layer):
         return cls(record, width, build_layer(layer_class, record.config, record.input))
 
     @property
+    def output_profile(self) -> Profile:
+        hints = hints_of(self.encoder)
+        return hints.output_profile(hints.input_profile)
+
+    @property
     def is_sparse(self) -> bool:
         """Whether its codes are."""
-        hints = hints_of(self.encoder)
-        return bool(hints.output_profile(hints.input_profile).entries)
+        return bool(self.output_profile.entries)
 
     @property
     def holds_rows(self) -> bool:
         """With a unit for each training row, a layer may learn to copy them."""
         return hints_of(self.encoder).stores_training_rows or self.width >= self.record.input.rows
 
-    def working_bytes(self) -> int:
-        return hints_of(self.encoder).working_bytes()
+    @property
+    def takes_ragged_rows(self) -> bool:
+        return bool(hints_of(self.encoder).input_profile.filled)
+
+    def working_bytes(self, ragged: bool = False) -> int:
+        """For each row. A layer that was trained on ragged rows may also be given dense ones."""
+        dense_copies = 0 if ragged or not self.takes_ragged_rows else 8 * self.record.input.columns
+        return hints_of(self.encoder).working_bytes() + dense_copies
 
     def prepare(self, x: Any) -> Any:
         """The codes from below, as the layer wants them."""
-        if isinstance(x, SparseCodes):
+        if isinstance(x, Entries):
+            x = SparseBatch(x, self.record.input.columns)
+        elif isinstance(x, SparseCodes):
             if hints_of(self.encoder).accepts_sparse:
                 return x
             x = densify(x, self.record.input.columns)
@@ -81,8 +96,8 @@ class Stage(keras.layers.Layer):
 
     def encode(self, rows: Rows, title: str) -> Rows:
         """The codes of all rows, in memory or on disk."""
-        batches = Rowwise(self.call, self.variables, self.working_bytes()).batches(rows, title)
-        return cache_codes(batches, self.width)
+        call = Rowwise(self.call, self.variables, self.working_bytes(bool(rows.filled)))
+        return cache_codes(call.batches(rows, title), self.width)
 
     def decode(self, h: Tensor, scaled: bool = False) -> Tensor:
         """The codes from below that would give `h`; if `scaled`, as the layer would get them."""

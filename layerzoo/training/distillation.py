@@ -15,6 +15,7 @@ from layerzoo.engine.guard import guarded
 from layerzoo.errors import LayerzooError
 from layerzoo.layers.building import build_layer
 from layerzoo.layers.dense import Dense
+from layerzoo.layers.hints import hints_of
 from layerzoo.layers.protocol import Tensor
 from layerzoo.models.finetuned import encoder_of
 from layerzoo.models.model import Model
@@ -104,7 +105,8 @@ def distill(
 
 def _student(teacher: Stack, widths: list[int], rows: int, seed: int) -> list[Stage]:
     bottom, stages = teacher.stages[0], list[Stage]()
-    profile, scaling = dataclasses.replace(bottom.record.input, rows=rows), bottom.record.scaling
+    seen = hints_of(bottom.encoder).input_profile
+    profile, scaling = dataclasses.replace(seen, rows=rows), bottom.record.scaling
     for level, units in enumerate(widths, 1):
         config = Dense(units, rectify=level < len(widths), seed=seed + level).get_config()
         layer = build_layer(Dense, config, profile, seed + level)

@@ -13,6 +13,7 @@ from layerzoo.engine.guard import guarded
 from layerzoo.errors import LayerzooError
 from layerzoo.layers.hints import hints_of
 from layerzoo.models.finetuned import FineTuned, encoder_of
+from layerzoo.models.inputs import finite_check
 from layerzoo.models.model import Model
 from layerzoo.models.stack import Stack
 from layerzoo.models.targets import infer_task, known_labels
@@ -81,6 +82,8 @@ def finetune(
     source = encoder_of(given)
     dataset = source.read(x, label, id, None if y is x else y, **reading)
     summary = summarise(source.rows_of(dataset), dataset.name, dataset.names)
+    if source.architecture.inputs.kind == "counts":
+        finite_check(dataset, counts=True)(summary.low[None], 0)
     check_learnable(source, dataset, summary)
     name = check_value("task", "reconstruct" if y is x and not task else task, TaskName | None)
     kind = TASKS[name or infer_task(known_labels(dataset)[1])]

@@ -1,5 +1,6 @@
 """Learning how a stack takes its raw rows: their kind, and each column's treatment."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -46,9 +47,14 @@ _CODES = [
     )
 ]
 _MOST_CODES = 3
+# On narrower or fuller rows, a dense product is as fast as a sparse one.
+_FEWEST_SPARSE_COLUMNS, _FULLEST_SPARSE = 256, 0.1
+_ROWS_TO_COUNT_ENTRIES = 2000
+# Signed data has negative values in most of its columns.
+_FEW_NEGATIVE_COLUMNS = 0.05
 _TOGETHER = {
     "intensities": "intensities, all scaled together",
-    "counts": "counts, after a logarithm",
+    "counts": "counts, corrected for depth and weighed by rarity",
     "measurements": "measurements, each standardised",
     None: "not scaled",
 }
@@ -95,17 +101,55 @@ def take_in(dataset: Dataset, scaling: str) -> Intake:
     summary = summarise(rows, dataset.name, None if encoder else dataset.names)
     chosen: Any = detect_kind(summary) if scaling == "auto" else scaling
     kind: DataKind | None = None if chosen == "none" else chosen
+    _check_counts(dataset, summary, kind, guessed=scaling == "auto")
 
     bounded = kind != "measurements" if kind else in_unit_range(summary)
-    profile = Profile(len(rows), rows.columns, bounded=bounded)
+    filled = _filled(rows, summary, kind)
+    counts = kind == "counts" or bool(filled and len(dataset.shape) == 1)
+    profile = Profile(len(rows), rows.columns, bounded=bounded, filled=filled, counts=counts)
     values = encoder.values if encoder else None
-    inputs = describe_inputs(dataset, summary, kind, origin, dtype, values)
+    inputs = replace(describe_inputs(dataset, summary, kind, origin, dtype, values), kind=kind)
     if schema and encoder:
         inputs = replace(inputs, schema=_with_treatments(schema, encoder, summary, kind))
         if kind == "measurements" or not schema.only_numbers:
             sources, flags = tuple(encoder.sources), tuple(encoder.missing_flags)
             profile = Profile(len(rows), rows.columns, None, False, bounded, sources, flags)
     return Intake(inputs, rows, summary, kind, profile, encoder.indicators if encoder else slice(0))
+
+
+def _filled(rows: Rows, summary: Summary, kind: DataKind | None) -> float | None:
+    """The entries in a row, if rows are best kept sparse. The container has no say in that, so
+    dense and sparse input give the same model."""
+    keeps_zeros = kind in (None, "counts") or (kind == "intensities" and summary.low.min() == 0)
+    if not keeps_zeros or rows.columns < _FEWEST_SPARSE_COLUMNS:
+        return None
+    if np.count_nonzero(summary.sample) > 2 * _FULLEST_SPARSE * summary.sample.size:
+        return None
+    sample = rows.sample(_ROWS_TO_COUNT_ENTRIES)
+    entries = sum((sample.block(part) != 0).sum() for part in sample.slices(rows.streaming_size))
+    filled = max(1.0, round(float(entries) / len(sample), 1))
+    return filled if filled <= _FULLEST_SPARSE * rows.columns else None
+
+
+def _check_counts(dataset: Dataset, summary: Summary, kind: DataKind | None, guessed: bool) -> None:
+    negative = summary.low < 0
+    if not negative.any():
+        return
+    if guessed and kind == "measurements" and negative.mean() <= _FEW_NEGATIVE_COLUMNS:
+        # These would be counts but for a stray value. As measurements they would silently do badly.
+        mended = dataclasses.replace(
+            summary, low=np.maximum(summary.low, 0), sample=np.abs(summary.sample)
+        )
+        wide = len(negative) >= _FEWEST_SPARSE_COLUMNS
+        kind = detect_kind(mended) if wide and summary.whole_numbers else kind
+    if kind == "counts":
+        column = int(negative.argmax())
+        place = repr(dataset.names[column]) if dataset.names else column
+        raise LayerzooError(
+            f"{dataset.name} has the negative count {summary.low[column]:g} in column {place}. "
+            "Correct it, or give the raw counts; if these are no counts, choose the scaling "
+            "'measurements' or 'none'."
+        )
 
 
 def _sample(rows: Rows) -> np.ndarray:

@@ -9,6 +9,7 @@ from keras import ops
 
 from layerzoo.data import Rows, SparseRows
 from layerzoo.data.rows import BATCH_BYTES
+from layerzoo.engine.backends import backend
 from layerzoo.engine.checkpoint import Checkpoint, Curves
 from layerzoo.engine.feed import Examples
 from layerzoo.engine.gradients import Descent, variables_used
@@ -32,6 +33,8 @@ class StageData:
 
     def take(self, indices: Any) -> Any:
         batch = self._rows.read(indices)
+        if self._rows.filled:
+            return self._stage.prepare(batch.padded(backend.room_for(len(batch.values))))
         if self._rows.entries or self._stage.scaling.method != "none":
             batch = self._stage.prepare(keras.tree.map_structure(ops.convert_to_tensor, batch))
         return keras.tree.map_structure(np.asarray, batch)
@@ -70,8 +73,9 @@ def _trainer(stage: Stage, level: Level, rows: Rows) -> Trainer:
     variables = layer.variables
     if not isinstance(layer, HasStep):
         assert isinstance(layer, HasLoss)
-        example = StageData(stage, rows, level).take(slice(0, 2))
-        read, assigned = variables_used(layer.pretrain_loss, example)
+        read, assigned = variables_used(
+            lambda x: layer.pretrain_loss(stage.prepare(x)), rows.read(slice(0, 2))
+        )
         weights = [w for w in hints.learned_weights if id(w) in read - assigned]
         rates = [hints.learning_rate] * len(weights)
         descent = Descent(layer.pretrain_loss, weights, variables, rates, _hold_then_fall)

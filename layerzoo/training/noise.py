@@ -10,13 +10,18 @@ from layerzoo.errors import LayerzooError
 from layerzoo.layers.chance import uniform
 from layerzoo.layers.protocol import Tensor
 from layerzoo.layers.sparse import SparseCodes
+from layerzoo.ops import dense, map_entries
 
 
 def drop(x: Any, rate: float, rng: Any) -> Any:
     """Zero a share of the values, and scale the rest to keep the mean."""
     if isinstance(x, SparseCodes):
         return SparseCodes(x.indices, drop(x.values, rate, rng))
-    return ops.where(uniform(x.shape, rng) < rate, 0.0, x / (1 - rate)) if rate else x
+    if not rate:
+        return x
+    return map_entries(
+        lambda v: ops.where(uniform(ops.shape(v), rng) < rate, 0.0, v / (1 - rate)), x
+    )
 
 
 def worsen(x: Any, loss: Callable[[Tensor], Tensor], share: float) -> Any:
@@ -29,6 +34,7 @@ def worsen(x: Any, loss: Callable[[Tensor], Tensor], share: float) -> Any:
         return x
     if isinstance(x, SparseCodes):
         raise LayerzooError("Adversarial noise cannot move sparse codes. Leave adversarial out.")
+    x = dense(x)
     _, (slope,) = backend.value_and_grad(lambda rows: (loss(rows[0]), None), [x])
     # A row that is learnt well has a slope whose square would underflow.
     slope = slope / (ops.max(ops.abs(slope), axis=1, keepdims=True) + 1e-30)

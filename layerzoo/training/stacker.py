@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 
 from layerzoo.data import Dataset, Rows, read
+from layerzoo.data.spool import ragged
 from layerzoo.data.summary import summarise
 from layerzoo.engine.backends import backend
 from layerzoo.engine.checkpoint import Checkpoint
@@ -21,6 +22,7 @@ from layerzoo.engine.trainer import DivergedError
 from layerzoo.files import PathLike
 from layerzoo.layers.hints import hints_of
 from layerzoo.layers.protocol import PretrainableLayer
+from layerzoo.models import counts
 from layerzoo.models.scaling import fit_scaling, method_of
 from layerzoo.models.stack import Stack
 from layerzoo.models.stage import Stage
@@ -107,9 +109,11 @@ class _Stacker:
         profile = self.intake.profile
         levels, rng = plan(self.layers, profile, self.seed), np.random.default_rng(self.seed)
         rows, runs = self.rows.sample(_rows_needed(levels), rng), []
+        if hints_of(levels[0].layer).input_profile.filled:
+            rows = ragged(rows)
         for depth, level in enumerate(levels, 1):
             start = time.perf_counter()
-            stage = self._add_stage(level, rows)
+            self.stages.append(stage := self._stage(level, rows))
             curves, codes = self._train(stage, level, rows)
             # The layers above may need only a sample, and then only that is encoded.
             needed = _rows_needed(levels[depth:])
@@ -122,9 +126,14 @@ class _Stacker:
             runs.append(Run(level.title, round(time.perf_counter() - start, 2), curves))
         return self._stack(runs)
 
-    def _add_stage(self, level: Level, rows: Rows) -> Stage:
+    def _stage(self, level: Level, rows: Rows) -> Stage:
         """Put the level's layer behind the scaling that it needs for these rows."""
         hints, coefficients = hints_of(level.layer), None
+        if not self.stages and self.kind == "counts":
+            method = counts.METHODS[hints.input_range]
+            stage = Stage.around(level.layer, level.input, level.output.columns, method)
+            stage.scaling.fit(self.rows, level.input.filled or rows.columns, self.summary.high > 0)
+            return stage
         if not self.stages:
             coefficients = self.intake.scaling_for(hints.input_range)
         elif not (rows.entries and hints.accepts_sparse):
@@ -134,7 +143,6 @@ class _Stacker:
             level.layer, level.input, level.output.columns, method_of(coefficients)
         )
         stage.scaling.set(coefficients)
-        self.stages.append(stage)
         return stage
 
     def _train(self, stage: Stage, level: Level, rows: Rows) -> tuple[Any, Rows | None]:

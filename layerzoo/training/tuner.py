@@ -13,6 +13,7 @@ from layerzoo.engine.gradients import variables_used
 from layerzoo.engine.rowwise import Rowwise
 from layerzoo.layers.protocol import Tensor, Variable
 from layerzoo.models.finetuned import FineTuned
+from layerzoo.ops import dense
 from layerzoo.records import Run
 from layerzoo.training import head
 from layerzoo.training.descent import USUAL_SIZE, Stopping, descend, natural_size
@@ -79,7 +80,8 @@ class Tuner:
         )
 
     def _rowwise(self, function: Any) -> Rowwise:
-        return Rowwise(function, self.model.variables, self.model.working_bytes())
+        # The rows come from `rows_of`, so they are ragged if the bottom stage takes them so.
+        return Rowwise(function, self.model.variables, self.model.working_bytes(ragged=True))
 
     def _prepare(self, x: Any) -> Any:
         return self.model.prepare(x, self._cut)
@@ -102,7 +104,7 @@ class Tuner:
         return 1 / max(1e-6, math.sqrt(np.square(codes.values).sum() / len(codes)))
 
     def _loss(self, batch: Any) -> Tensor:
-        x, targets = (batch, batch) if self.task.decodes else batch
+        x, targets = (batch, dense(batch)) if self.task.decodes else batch
         model, settings = self.model, self.settings
 
         def loss(rows: Any, dropout: float = 0.0) -> Tensor:
@@ -119,7 +121,7 @@ class Tuner:
     def _outputs_and_own_targets(self, rows: Any) -> tuple[Tensor, ...]:
         x = self._prepare(rows)
         outputs = self.model.read_out(self.model.above(x, self._cut))
-        return (outputs, x) if self.task.decodes else (outputs,)
+        return (outputs, dense(x)) if self.task.decodes else (outputs,)
 
     def _errors(self, validation: Labelled) -> np.ndarray:
         errors, done = [], 0

@@ -29,7 +29,9 @@ def _lines(manifest: Manifest) -> Iterator[str]:
     if inputs.schema and not inputs.schema.only_numbers:
         yield f"- Input: a table, of which {len(inputs.schema.features):,} columns are used"
     else:
-        yield f"- Input: {inputs.columns:,} raw columns, from {inputs.low:g} to {inputs.high:g}"
+        kind = f" of {inputs.kind}" if inputs.kind else ""
+        span = f"from {inputs.low:g} to {inputs.high:g}"
+        yield f"- Input: {inputs.columns:,} raw columns{kind}, {span}"
     if inputs.names and not inputs.schema:
         yield f"- Columns, in order: {abridge(map(_literal, inputs.names), 50)}"
     yield f"- Codes: {architecture.units:,} columns"

@@ -76,6 +76,9 @@ def _checked_rows(inputs: Any, raw: Inputs) -> Any:
     if raw.origin:
         rows = tf.cast(rows, "float64") - np.array(raw.origin)
     rows, message = tf.cast(rows, "float32"), "Every input must be a finite number"
+    if raw.kind == "counts":
+        rows = tf.where(rows < 0, np.float32(np.inf), rows)
+        message += ", and no count can be negative"
     if not raw.schema:
         return tf.debugging.check_numerics(rows, message)
     missing = tf.math.is_nan(rows)

@@ -29,6 +29,7 @@ class DAE(lz.LayerBase):
         activation: f. By default the sigmoid under the cross-entropy, and otherwise relu.
     """
 
+    accepts_sparse_batches = True
     learning_rate = 1.5e-3
     usual_epochs = 15
 
@@ -75,7 +76,7 @@ class DAE(lz.LayerBase):
             )
 
     def call(self, x: Tensor) -> Tensor:
-        return self.activation(ops.matmul(x, self.kernel) + self.bias)
+        return self.activation(lz.ops.project(x, self.kernel) + self.bias)
 
     def decode(self, h: Tensor) -> Tensor:
         z = ops.matmul(h, ops.transpose(self._decoding_kernel())) + self.output_bias
@@ -84,12 +85,20 @@ class DAE(lz.LayerBase):
     def pretrain_loss(self, x: Tensor) -> Tensor:
         h = self.activation(lz.ops.matmul(self.corrupt(x), self.kernel) + self.bias)  # f(x̃W + c)
         z = lz.ops.matmul(h, self._decoding_kernel(), transpose_b=True) + self.output_bias
+        x = lz.ops.dense(x)  # Every cell is rebuilt, the zeros too.
         errors = ops.softplus(z) - x * z if self.cross_entropy else ops.square(z - x)
         return ops.sum(self._where_known(errors, x)) / x.shape[0]
 
     def corrupt(self, x: Tensor) -> Tensor:
         if self.noise == "none" or not self.level:
             return x
+        if (
+            self.noise == "masking"
+        ):  # The one noise that leaves zeros, and so sparse rows, as they are.
+            return lz.ops.map_entries(
+                lambda v: ops.where(self._draw_for_each_cell(v) < self.level, 0.0, v), x
+            )
+        x = lz.ops.dense(x)
         if self.noise == "gaussian":
             return x + self.level * lz.ops.normal(x.shape, self.rng)
         draws = self._draw_for_each_cell(x)
@@ -98,15 +107,12 @@ class DAE(lz.LayerBase):
             others = ops.cast(ops.minimum(draws / self.level, 1) * (x.shape[0] - 1), "int32")
             donors = (ops.arange(x.shape[0])[:, None] + 1 + others) % x.shape[0]
             return ops.where(draws < self.level, ops.take_along_axis(x, donors, axis=0), x)
-        salt = (
-            ops.cast(draws < self.level / 2, "float32") if self.noise == "salt-and-pepper" else 0.0
-        )
-        return ops.where(draws < self.level, salt, x)
+        return ops.where(draws < self.level, ops.cast(draws < self.level / 2, "float32"), x)
 
     def _draw_for_each_cell(self, x: Tensor) -> Tensor:
         """Uniform draws. The columns that encode one cell of a table share theirs."""
         if not (groups := list(self.input_profile.groups)):
-            return lz.ops.uniform(x.shape, self.rng)
+            return lz.ops.uniform(ops.shape(x), self.rng)
         return ops.take(lz.ops.uniform((x.shape[0], max(groups) + 1), self.rng), groups, axis=1)
 
     def _where_known(self, errors: Tensor, x: Tensor) -> Tensor:

@@ -11,6 +11,9 @@ from layerzoo import Tensor
 
 Similarity = Literal["inner", "cosine", "euclidean"]
 
+# Sparse centres get room for this many times the entries of average rows.
+_SPARE_ROOM = 1.5
+
 
 class Dictionary(keras.layers.Layer):
     """Scores rows against `size` stored ones.
@@ -31,9 +34,14 @@ class Dictionary(keras.layers.Layer):
             counted,
             bool(rows.entries),
         )
+        self.ragged, self.columns = bool(rows.filled), rows.columns
         fixed = {"initializer": "zeros", "trainable": False}
         if rows.entries:
             self.lists = lz.InvertedLists(size, rows.columns, rows.entries, weighted=not counted)
+        elif rows.filled:
+            room = min(size * rows.columns, int(_SPARE_ROOM * rows.filled * size) + rows.columns)
+            self.places = self.add_weight(shape=(2, room), dtype="int32", name="places", **fixed)
+            self.values = self.add_weight(shape=(room,), name="values", **fixed)
         else:
             self.centres = self.add_weight(shape=(rows.columns, size), name="centres", **fixed)
         if not counted:
@@ -44,29 +52,46 @@ class Dictionary(keras.layers.Layer):
     def store(self, rows: Any) -> None:
         if self.counted:
             return self.lists.store(rows)
-        whole, unit = map(np.asarray, lz.ops.on_grid(rows.values if self.sparse else rows))
-        squares = np.einsum("ij,ij->i", whole, whole)
+        whole, unit = lz.ops.on_grid(rows.values if self.sparse else rows)
         if self.sparse:
-            self.lists.store(lz.SparseCodes(rows.indices, whole))
+            self.lists.store(lz.SparseCodes(rows.indices, np.asarray(whole)))
+        elif self.ragged:
+            self._store_entries(whole)
         else:
-            self.centres.assign(whole.T)
+            self.centres.assign(ops.transpose(whole))
+        squares, unit = np.asarray(lz.ops.sum_of_squares(whole, axis=1)), np.asarray(unit)
         cosine = self.similarity == "cosine"
         self.gains.assign(1 / np.sqrt(np.maximum(squares, 1)) if cosine else unit[:, 0])
         self.squares.assign(squares * unit[:, 0] ** 2)
+
+    def _store_entries(self, rows: lz.SparseBatch) -> None:
+        """If the rows are far fuller than usual, their smallest entries find no room."""
+        cells, room = rows.to_csr().tocoo(), self.values.shape[0]
+        kept = np.sort(np.argsort(-np.abs(cells.data), kind="stable")[:room])
+        spare = (0, room - len(kept))
+        self.places.assign(np.pad(np.stack(cells.coords)[:, kept], ((0, 0), spare), mode="edge"))
+        self.values.assign(np.pad(cells.data[kept], spare))
 
     def call(self, x: Any) -> Tensor:
         """The similarities, but for a factor or term that is the same across a row."""
         if self.counted:
             return self.lists.call(x)
-        whole, unit = lz.ops.on_grid(x.values if self.sparse else x)
-        products = (
-            self.lists.call(lz.SparseCodes(x.indices, whole))
-            if self.sparse
-            else ops.matmul(whole, self.centres)
-        )
+        whole, unit = lz.ops.on_grid(x.values if self.sparse else lz.ops.dense(x))
+        if self.sparse:
+            products = self.lists.call(lz.SparseCodes(x.indices, whole))
+        elif self.ragged:
+            shape = (self.size, self.columns)
+            centres = lz.SparseBatch.of(self.places[0], self.places[1], self.values.value, shape)
+            products = ops.transpose(centres.times(ops.transpose(whole)))
+        else:
+            products = ops.matmul(whole, self.centres)
         if self.similarity == "euclidean":
             return products * self.gains * unit - self.squares / 2  # (‖x‖² − ‖x − w‖²) / 2
         return products * self.gains
 
     def working_bytes(self) -> int:
-        return 8 * self.size + (12 * self.lists.shared_entries() if self.sparse else 0)
+        return (
+            8 * self.size
+            + 12 * self.columns * self.ragged
+            + (12 * self.lists.shared_entries() if self.sparse else 0)
+        )

@@ -48,7 +48,7 @@ class DRM(lz.LayerBase):
             that many times shorter. By default it leaves at least 1,000 bundles.
     """
 
-    accepts_sparse = True
+    accepts_sparse = accepts_sparse_batches = True
     differentiable = False
     stores_training_rows = True
 
@@ -247,6 +247,10 @@ class DRM(lz.LayerBase):
         owners = np.repeat(np.arange(self.experts), self.k)
         if isinstance(rows, SparseCodes):
             return SparseCodes(rows.indices, rows.values * masks[owners[:, None], rows.indices])
+        if isinstance(rows, lz.SparseBatch):
+            cells = rows.entries
+            seen = masks[owners[np.asarray(cells.rows)], np.asarray(cells.columns)]
+            return rows.with_values(np.asarray(cells.values) * seen)
         return rows * masks[owners]
 
     def _sizes(self, profile: lz.Profile) -> Sizes:
@@ -272,6 +276,9 @@ def _side_by_side(groups: Any) -> Tensor:
 
 def _variance(rows: Any, profile: lz.Profile) -> float:
     """The mean squared distance of rows from their mean."""
+    if isinstance(rows, lz.SparseBatch):
+        centred = rows - lz.ops.total(rows, axis=0) / rows.shape[0]
+        return float(ops.mean(lz.ops.sum_of_squares(centred, axis=1)))
     if not isinstance(rows, SparseCodes):
         return float(rows.var(axis=0, dtype="float64").sum())
     mean = np.bincount(rows.indices.ravel(), rows.values.ravel(), profile.columns) / len(

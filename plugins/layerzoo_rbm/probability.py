@@ -20,7 +20,7 @@ class Distribution(NamedTuple):
     w: Tensor
     b: Tensor
     c: Tensor
-    matmul: Callable[..., Tensor] = ops.matmul
+    matmul: Callable[..., Tensor]
 
     def upward(self, v: Tensor) -> Tensor:
         """The input to the hidden units."""

@@ -42,6 +42,7 @@ class RBM(lz.LayerBase):
         sparsity_cost: How hard units are pulled to it.
     """
 
+    accepts_sparse_batches = True
     batch_size = 100
     learning_rate = None
     usual_epochs = 20
@@ -107,18 +108,22 @@ class RBM(lz.LayerBase):
     def pretrain_start(self, data: lz.TrainingData) -> None:
         if self.visible_unit is BERNOULLI:
             sample = data.sample(max(64, _SAMPLE_VALUES // self.kernel.shape[0]))
-            self.visible_bias.assign(_logit_of_mean(sample, _MARGIN))  # Section 8.
+            self.visible_bias.assign(
+                _logit_of_mean(np.asarray(lz.ops.dense(sample)), _MARGIN)
+            )  # Section 8.
 
     def pretrain_step(self, x: Tensor) -> dict[str, Tensor]:
         # The data and the chains go through each product together, which is faster.
         n, p = x.shape[0], self._distribution(lz.ops.matmul)
+        # Chains are dense, so sparse rows gain only in a product that they have to themselves.
+        given, x = x, lz.ops.dense(x)
         if self.persistent:
             v = self._chain_from(self.chains, p)
             vs = ops.concatenate([x, v])
             drives = p.upward(vs)
             self.chains.assign(self.hidden_unit.sample(drives[n:], self.rng))
         else:
-            drive = p.upward(x)
+            drive = p.upward(given)
             v = self._chain_from(self.hidden_unit.sample(drive, self.rng), p)
             vs = ops.concatenate([x, v])
             drives = ops.concatenate([drive, p.upward(v)])
@@ -200,7 +205,7 @@ class RBM(lz.LayerBase):
             h = p.hidden.sample(p.upward(v), rng)
         return ops.convert_to_numpy(self.decode(h))
 
-    def _distribution(self, matmul: Any = ops.matmul) -> Distribution:
+    def _distribution(self, matmul: Any = lz.ops.project) -> Distribution:
         weights = (self.kernel, self.visible_bias, self.bias)
         return Distribution(self.visible_unit, self.hidden_unit, *weights, matmul)
 

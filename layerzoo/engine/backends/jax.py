@@ -11,6 +11,7 @@ import numpy as np
 import platformdirs
 
 from layerzoo.layers.protocol import Tensor
+from layerzoo.layers.sparse import Entries
 
 GPU_EXTRA = "jax[cuda12]"
 
@@ -18,6 +19,7 @@ OUT_OF_MEMORY = "RESOURCE_EXHAUSTED"
 
 # The list entries that one pass of the sparse product takes. A GPU needs more to be busy.
 _PAGE_ENTRIES, _GPU_PAGE_ENTRIES = 2**16, 2**22
+_PAGE_VALUES, _GPU_PAGE_VALUES = 2**20, 2**27
 # Batches are padded to a power of two from here up, so that few sizes are compiled.
 _SMALLEST_PADDED_BATCH = 32
 
@@ -112,11 +114,15 @@ def compile_rowwise(
             return function(rows)
 
     def run(rows: Any) -> Any:
-        count = len(jax.tree.leaves(rows)[0])
+        count = len(jax.tree.leaves(rows)[-1])
         size = 1 if count == 1 else max(_SMALLEST_PADDED_BATCH, 1 << (count - 1).bit_length())
-        if size > count:
+        if isinstance(rows, Entries):
+            rows = rows.padded(room_for(len(rows.values)), size)
+        elif size > count:
             rows = jax.tree.map(lambda a: np.resize(a, (size, *a.shape[1:])), rows)
         result = pure([variable.value for variable in variables], rows)
+        if isinstance(result, Entries):
+            return jax.tree.map(np.asarray, result._replace(blank=result.blank[:count]))
         return jax.tree.map(lambda a: np.asarray(a)[:count], result)
 
     return run
@@ -136,6 +142,31 @@ def matmul(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, zeros: bo
     return jnp.matmul(
         a.T if transpose_a else a, b.T if transpose_b else b, preferred_element_type="float32"
     )
+
+
+def room_for(entries: int) -> int:
+    """How many entries to pad a sparse batch to: one of four sizes for each power of two."""
+    step = max(_SMALLEST_PADDED_BATCH, 1 << max(0, entries.bit_length() - 3))
+    return -(-entries // step) * step
+
+
+def sparse_matmul(a: Entries, shape: tuple[Any, int], b: Tensor, transposed: bool) -> Tensor:
+    """A page of entries at a time, as each takes a whole row of `b`."""
+    count = len(a.values)
+    page = min(count, max(1, (_GPU_PAGE_VALUES if has_gpu() else _PAGE_VALUES) // b.shape[1]))
+    lists = (a.columns, a.rows, a.values) if transposed else (a.rows, a.columns, a.values)
+    pages = [jnp.pad(part, (0, -count % page)).reshape(-1, page) for part in lists]
+
+    def add_page(totals: Tensor, page: list[Tensor]) -> tuple[Tensor, None]:
+        targets, sources, values = page
+        return totals.at[targets].add(values[:, None] * b[sources]), None
+
+    return jax.lax.scan(add_page, jnp.zeros((shape[transposed], b.shape[1])), pages)[0]
+
+
+def add_up(values: Tensor, places: Tensor, count: int) -> Tensor:
+    """For each of `count` places, the sum of the values that go there."""
+    return jax.ops.segment_sum(values, places, count)
 
 
 in_order = jax.lax.fori_loop

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from layerzoo.engine.backends.cpu import cpu_has
 from layerzoo.layers.protocol import Tensor
+from layerzoo.layers.sparse import Entries
 
 GPU_EXTRA = "tensorflow[and-cuda]"
 OUT_OF_MEMORY = "OOM when allocating"
@@ -68,20 +69,30 @@ def localise(values: Any) -> Any:
 def compile_training(function: Callable[..., Any], batch_size: int, is_long: bool) -> Any:
     # XLA fuses the many small operations of a small batch, which repays its compilation in a long
     # job. oneDNN's products are the faster ones on large batches, and in bfloat16.
-    fuse = has_gpu() or (batch_size <= _LARGEST_FUSED_BATCH and is_long and not has_fast_bfloat16())
+    repays = batch_size <= _LARGEST_FUSED_BATCH and is_long and not has_fast_bfloat16()
     traced: Any = None
 
     def run(*arguments: Any) -> Any:
         nonlocal traced
         # Traced by hand, or TensorFlow would take each new layer for a retracing, and warn.
         if traced is None:
+            signature = keras.tree.traverse(_any_number_of_entries, arguments)
+            ragged = any(isinstance(part, tf.TensorSpec) for part in keras.tree.flatten(signature))
+            fuse = (has_gpu() or repays) and not ragged  # XLA has no sparse product.
             compiled = tf.function(function, jit_compile=fuse, autograph=False)
-            traced = compiled.get_concrete_function(*arguments)
+            traced = compiled.get_concrete_function(*signature)
             if fuse and not traced.captured_inputs:
                 traced = _programs.setdefault(_fingerprint(traced), traced)
         return traced(*arguments)
 
     return run
+
+
+def _any_number_of_entries(part: Any) -> Entries | None:
+    if not isinstance(part, Entries):
+        return None
+    lists = [tf.TensorSpec([*a.shape[:-1], None], a.dtype) for a in part[:-1]]
+    return Entries._make([*lists, part.blank])
 
 
 def _fingerprint(traced: Any) -> bytes:
@@ -135,6 +146,36 @@ def matmul(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, zeros: bo
     if zeros and not has_gpu() and not is_fusing():
         return tf.raw_ops.SparseMatMul(a=a, b=b, a_is_sparse=True, **transposes)
     return tf.cast(tf.matmul(a, b, **transposes), "float32")
+
+
+def room_for(entries: int) -> int:
+    """How many entries to pad a sparse batch to. One trace serves any number."""
+    return entries
+
+
+def sparse_matmul(a: Entries, shape: tuple[Any, int], b: Tensor, transposed: bool) -> Tensor:
+    """Only `b` gets a gradient. The kernels for CSR are ten times as fast as those for entries."""
+    matrix = tf.raw_ops.SparseTensorToCSRSparseMatrix(
+        indices=tf.cast(tf.stack([a.rows, a.columns], axis=1), "int64"),
+        values=tf.stop_gradient(a.values),
+        dense_shape=tf.cast(tf.stack(shape), "int64"),
+    )
+
+    def product(b: Tensor, transposed: bool) -> Tensor:
+        result = tf.raw_ops.SparseMatrixMatMul(a=matrix, b=b, transpose_a=transposed)
+        return tf.ensure_shape(result, [tf.get_static_value(shape[transposed]), b.shape[1]])
+
+    @tf.custom_gradient
+    def differentiable(b: Tensor) -> Any:
+        return product(b, transposed), lambda slope: product(slope, not transposed)
+
+    return differentiable(b)
+
+
+def add_up(values: Tensor, places: Tensor, count: Any) -> Tensor:
+    """For each of `count` places, the sum of the values that go there."""
+    sums = tf.raw_ops.Bincount(arr=places, size=count, weights=values)
+    return tf.ensure_shape(sums, [tf.get_static_value(count)])
 
 
 def in_order(lower: Any, upper: Any, body: Callable[[Any, Any], Any], start: Any) -> Any:
