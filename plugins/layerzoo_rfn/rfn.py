@@ -28,7 +28,9 @@ _FIRST_NOISE, _FIRST_LOADINGS = 1.5, 1e-3
 # The default Ψ_min, unless the first Ψ is so small that a tenth of it is less.
 _MIN_NOISE, _MIN_SHARE_OF_FIRST_NOISE = 0.01, 0.1
 # Counts hold topics or cell types, of which a row has few. Whole Newton steps find them quickly.
-_SPARSITY_OF_COUNTS, _STEPS_ON_COUNTS = 0.8, 20
+_SPARSITY_OF_COUNTS, _STEPS_ON_COUNTS = 0.77, 16
+# A first Ψ well above each column's own variance keeps the commonest words from leading.
+_FIRST_NOISE_OF_COUNTS = 4
 # About this many rows place the threshold that gives the sparsity.
 _THRESHOLD_ROWS = 256
 # On counts, no code may correlate more than this with its row's sum, which follows the depth.
@@ -51,7 +53,7 @@ class RFN(lz.LayerBase):
         rectify: Whether posterior means are clipped at zero.
         normalise: Whether each unit is scaled to a mean square of 1.
         sparsity: The share of the codes that are zero. One threshold, in each unit's standard
-            deviations, is subtracted before rectifying. By default 0.8 for counts, and otherwise
+            deviations, is subtracted before rectifying. By default 0.77 for counts, and otherwise
             there is no threshold.
 
     Attributes:
@@ -94,7 +96,8 @@ class RFN(lz.LayerBase):
         steps = _STEPS_ON_COUNTS if topics else self.min_steps
         steps *= 1 if newton else _GRADIENT_STEPS_FOR_ONE
         epochs = self.epochs or math.ceil(steps / steps_per_epoch)
-        rate = 1.0 if topics and steps_per_epoch == 1 else _NEWTON_RATE
+        # Small batches are too noisy for whole steps.
+        rate = 1.0 if topics and batch_size >= min(profile.rows, _MOST_ROWS) else _NEWTON_RATE
         return {
             "batch_size": batch_size,
             "epochs": epochs,
@@ -141,19 +144,21 @@ class RFN(lz.LayerBase):
             origin = lz.ops.total(sample, axis=0) / sample.shape[0]
         self._mostly_zero = is_dense and np.mean(sample == origin) > _MOSTLY_ZERO
 
-        variance = start.variance_of(sample) or 1.0
+        variances = start.variances_of(sample)
+        variance = float(variances.mean()) or 1.0
         if self.input_profile.counts and self.input_profile.columns > self.units:
-            noise = least = variance * start.chance_level(self.input_profile)
+            noise: Any = _FIRST_NOISE_OF_COUNTS * variances
+            least = variance * start.chance_level(self.input_profile)
         else:
             left = start.share_beside_dominant_factors(sample) if is_dense else 1.0
             noise = _FIRST_NOISE * variance * left
             least = min(_MIN_NOISE, _MIN_SHARE_OF_FIRST_NOISE * noise)
         self._least_noise = self.min_noise or least
-        noise = max(noise, self._least_noise)
+        noise = np.maximum(np.broadcast_to(noise, len(origin)), self._least_noise)
         draws = np.random.default_rng(self.seed).standard_normal(self.loadings.shape, "float32")
         self.origin.assign(origin)
-        self.noise.assign(np.full(len(origin), noise))
-        self.loadings.assign(draws * math.sqrt(noise * _FIRST_LOADINGS))
+        self.noise.assign(noise)
+        self.loadings.assign(draws * np.sqrt(noise * _FIRST_LOADINGS, dtype="float32")[:, None])
 
     def pretrain_step(self, x: Tensor) -> dict[str, Tensor]:
         w, psi, n = self.loadings.value, self.noise.value, x.shape[0]

@@ -27,12 +27,11 @@ def median_of(sample: Any) -> np.ndarray:
     return medians
 
 
-def variance_of(sample: Any) -> float:
-    """The mean variance of a column."""
+def variances_of(sample: Any) -> np.ndarray:
     if not isinstance(sample, lz.SparseBatch):
-        return float(sample.var(axis=0, dtype="float64").mean())
+        return sample.var(axis=0, dtype="float64")
     centred = sample - lz.ops.total(sample, axis=0) / sample.shape[0]
-    return float(np.mean(lz.ops.sum_of_squares(centred, axis=0))) / sample.shape[0]
+    return np.asarray(lz.ops.sum_of_squares(centred, axis=0)) / sample.shape[0]
 
 
 def share_beside_dominant_factors(sample: np.ndarray) -> float:
