@@ -17,6 +17,9 @@ Method = Literal["none", "linear", "logarithmic"]
 
 # A column has a heavy tail if it reaches this many robust deviations from its median.
 _HEAVY_TAIL = 12
+# A tail shorter than this, beside values that mostly differ, is no reason to bend those. They stay
+# nearly straight for this many deviations, as a floor area acts linearly over its usual range.
+_MILD_TAIL, _STRAIGHT_PART = 100, 4
 # No standardised training value lies further out, so a rare value cannot swamp a row.
 _FURTHEST = 8
 # One over a smaller spread would overflow float32.
@@ -187,4 +190,6 @@ def _find_tails(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     spread = deviations[middle, np.arange(len(low))]
     varies, reach = spread > _NO_SPREAD, np.maximum(high - centre, centre - low)
     heavy = reach > spread * _HEAVY_TAIL
+    is_mild = (reach < spread * _MILD_TAIL) & (deviations[len(sample) // 2] > 0)
+    spread = np.where(is_mild, spread * _STRAIGHT_PART, spread)
     return centre, np.where(varies, spread, 1), varies & heavy

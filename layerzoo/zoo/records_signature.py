@@ -4,6 +4,7 @@ This is `data.parsing` for the forms that a request may use. It keeps to TensorF
 operations, and holds no lookup table, so that old servers run it with nothing to initialise.
 """
 
+import re
 import unicodedata
 from pathlib import Path
 from typing import Any
@@ -69,14 +70,21 @@ def name_inputs(folder: Path, schema: Schema) -> None:
     graph = saved.meta_graphs[0]
     for signature in graph.signature_def.values():
         _rename_keys(signature.inputs, names)
-    for node in graph.object_graph_def.nodes:
-        if node.HasField("bare_concrete_function"):
-            function = node.bare_concrete_function
-            function.argument_keywords[:] = [names.get(k, k) for k in function.argument_keywords]
-            # Without its Python signature, a function is called by these keywords alone.
-            if set(function.argument_keywords) == set(names.values()):
-                function.ClearField("function_spec")
+    # Python's loader turns names into identifiers, and fails if two become one.
+    if len({re.sub(r"\W", "_", name) for name in names.values()}) == len(names):
+        _rename_keywords(graph.object_graph_def, names)
     path.write_bytes(saved.SerializeToString(deterministic=True))
+
+
+def _rename_keywords(objects: Any, names: dict[str, str]) -> None:
+    for node in objects.nodes:
+        function = node.bare_concrete_function
+        if set(function.argument_keywords) == set(names):
+            function.argument_keywords[:] = [names[plain] for plain in function.argument_keywords]
+            function.ClearField("function_spec")
+            stored = objects.concrete_functions[function.concrete_function_name]
+            _, keywords = stored.canonicalized_input_signature.tuple_value.values
+            _rename_keys(keywords.dict_value.fields, names)
 
 
 def _rename_keys(entries: Any, names: dict[str, str]) -> None:

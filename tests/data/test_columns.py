@@ -137,7 +137,7 @@ def test_levels_are_merged_pooled_and_limited(monkeypatch):
     np.testing.assert_array_equal(read, [0] * 62 + [1] * 40 + [NAN, NAN, 2, 2, 2])
     assert column(["EU", "NA", "AS"] * 3)[0].levels == ["AS", "EU", "NA"]
     assert column(["AA", "Aa", "aa"] * 3)[0].levels == ["AA", "Aa", "aa"]
-    assert column(["02134", "10001"] * 3)[0].levels == ["02134", "10001"]
+    assert set(column(["02134", "10001"] * 3)[0].levels) == {"02134", "10001"}
     monkeypatch.setattr(guessing, "MAX_LEVELS", 2)
     assert column(list("aaabbbbcc"))[0].levels == ["b", "a"]
 

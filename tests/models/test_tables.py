@@ -1,5 +1,6 @@
 """Models of tables with words, dates and empty cells."""
 
+import os
 import pickle
 from pathlib import Path
 
@@ -180,6 +181,7 @@ def test_codes_become_a_table_again():
     )
 
 
+@pytest.mark.slow
 def test_the_commands_take_a_raw_table(cli):
     people().to_csv("people.csv", index=False, encoding="cp1252")
     new = people(80, seed=1)
@@ -203,6 +205,7 @@ def test_the_stored_order_of_day_and_month_settles_a_new_row():
     np.testing.assert_array_equal(*map(stack.transform, ({"on": "01/02/2024"}, {"on": days[31]})))
 
 
+@pytest.mark.slow
 def test_the_estimators_take_raw_frames_and_missing_labels():
     table, new = people(), people(80, seed=1)
     labels = table.pop("status").where(np.arange(300) % 5 > 0)
@@ -288,3 +291,27 @@ def test_a_subset_decides_its_own_schema():
     Path("t.csv").write_text("a,w\n" + "1,x\n2,x\n3,y\n4,y\n5,z\n6,z\n")
     few = lz.read("t.csv").subset(np.arange(5))
     assert lz.pretrain("pca:units=2", few).schema["w"].levels == ["x", "y"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif("LAYERZOO_TEST_REAL" not in os.environ, reason="no folder of real tables")
+@pytest.mark.parametrize("name", ["credit_data", "ames"])
+def test_codes_of_real_tables_are_as_useful_as_their_one_hot_input(name):
+    from sklearn.model_selection import train_test_split
+
+    from tests.benchmarks import tables
+
+    one_hot, *codes = tables.scores(name, *train_test_split(tables.real(name), random_state=0))
+    assert min(codes) >= one_hot - 0.01
+
+
+@pytest.mark.slow
+@pytest.mark.skipif("LAYERZOO_TEST_REAL" not in os.environ, reason="no folder of real tables")
+def test_an_untidied_field_sheet_becomes_a_published_classifier(cli):
+    path = Path(os.environ["LAYERZOO_TEST_REAL"], "penguins_raw.csv.gz")
+    cli("pretrain", path, "rfn", "--name", "birds", "--label", "Species")
+    cli("finetune", "birds", path, "--name", "species")
+    table, left_out = pd.read_csv(path), {"Region", "Stage", "Individual ID", "Comments", "Species"}
+    assert {c.name for c in lz.zoo.load("species").schema.features} == set(table) - left_out
+    (served,) = lz.testing.run_saved_model(lz.zoo.path("species"), table)
+    assert (served["label"] == table.Species).mean() > 0.95
