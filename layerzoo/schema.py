@@ -30,7 +30,8 @@ class Column(Struct, frozen=True, omit_defaults=True):
         cased: Whether `a` and `A` are two levels.
         unit: What stood beside its numbers, such as `$`, `%` or `kg`.
         order: The order of day and month in its dates, if they were not written year first.
-        constant: The one number that it held.
+        keeps_place: Whether it is left out and still has a place in a flat row, as a constant or a
+            counter among numbers has. Rows without names then need not be cut to fit.
         median: What stands in for a missing number or date. It and the rest are set by training.
         flagged: Whether the model has an input that says that this cell is missing.
         codes: Numbers such as 99 that stand for "no answer", and are no amounts.
@@ -48,7 +49,7 @@ class Column(Struct, frozen=True, omit_defaults=True):
     cased: bool = False
     unit: str = ""
     order: DayOrder | None = None
-    constant: float | None = None
+    keeps_place: bool = False
     median: float = 0.0
     flagged: bool = False
     codes: list[float] = []
@@ -62,9 +63,8 @@ class Column(Struct, frozen=True, omit_defaults=True):
 
     @property
     def is_placed(self) -> bool:
-        """Whether it has a place in a flat row. A constant number keeps its place, so that the
-        blank corner of an image does not shift the other pixels."""
-        return self.is_feature or self.constant is not None
+        """Whether it has a place in a flat row."""
+        return self.is_feature or self.keeps_place
 
     def describe(self) -> tuple[str, str, str, str]:
         """Its line in the printed schema."""

@@ -26,10 +26,14 @@ _ENOUGH_VALUES = 20
 # The share of cells like A536 that shows a column of digits to be codes, not mistyped numbers.
 _CODE_SHARE = 0.1
 _ID_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uuid|guid|key)$|^id[\W_]|^(index|idx|row|no\.?|nr\.?|#)$"
+    r"(?i:(^|[\W_])(id|uuid|guid|key)$|^id[\W_]|^(index|idx|no\.?|nr\.?|#)$"
     r"|^(row|serial|record|case|order|invoice|account|customer)[\W_]?(no\.?|nr|num|number|id)$)"
     r"|[a-z](Id|ID)$"
 )
+
+
+def is_id_name(name: str) -> bool:
+    return bool(_ID_NAME.search(name))
 
 
 def guess_type(cells: Cells) -> tuple[str, str]:
@@ -91,7 +95,7 @@ def category(name: str, cells: Cells, may_leave_out: bool) -> Column:
         words = pc.mean(pc.count_substring(pa.array(levels.names, pa.string()), " ")).as_py() + 1
         if words >= _SENTENCE_WORDS and (levels.counts < least).mean() > 0.5:
             return "free text"
-        if found == rows or (_ID_NAME.search(name) and found > filled / 2):
+        if found == rows or (is_id_name(name) and found > filled / 2):
             return "id"
         repeated = levels.counts[levels.counts >= least].sum()
         return "no value repeats" if repeated < _LEAST_COVER * filled else None
@@ -109,7 +113,7 @@ def reason_to_leave_out(name: str, values: np.ndarray, may_be_id: bool) -> Reaso
         return "empty"
     if low == high and not np.isnan(values).any():
         return "constant"
-    named = _ID_NAME.search(name)
+    named = is_id_name(name)
     counts_rows = len(values) >= _ENOUGH_VALUES and low in (0, 1) and high - low == len(values) - 1
     if not (may_be_id and (named or counts_rows) and (values == np.rint(values)).all()):
         return None

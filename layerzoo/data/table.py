@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from layerzoo.data.spool import spool
+from layerzoo.data import spool
 from layerzoo.engine.limits import check_columns
 from layerzoo.errors import LayerzooError
 
@@ -136,10 +136,17 @@ class Table:
 
 def held(batches: Iterable[pa.RecordBatch]) -> list[pa.Table]:
     """The batches, in memory or, if they are large, mapped from disk."""
-    sizes: list[int] = []
+    batches, first, sizes = iter(batches), list[pa.RecordBatch](), list[int]()
+    room = spool.MEMORY_BYTES
+    for batch in batches:
+        first.append(batch)
+        if (room := room - batch.get_total_buffer_size()) < 0:
+            break
+    else:
+        return [pa.Table.from_batches([batch]) for batch in first]
 
     def serialised() -> Iterator[tuple[np.ndarray]]:
-        for batch in batches:
+        while (batch := first.pop(0) if first else next(batches, None)) is not None:
             sink = pa.BufferOutputStream()
             with pa.ipc.new_stream(sink, batch.schema) as writer:
                 writer.write_batch(batch)
@@ -147,8 +154,8 @@ def held(batches: Iterable[pa.RecordBatch]) -> list[pa.Table]:
             sizes.append(len(content))
             yield (content,)
 
-    spooled = spool(serialised())
-    parts = np.split(spooled[0], np.cumsum(sizes)[:-1]) if sizes else []
+    (spooled,) = spool.spool(serialised())
+    parts = np.split(spooled, np.cumsum(sizes)[:-1])
     return [pa.ipc.open_stream(pa.py_buffer(part)).read_all() for part in parts]
 
 

@@ -129,8 +129,9 @@ def _decide_column(matrix: _Matrix, at: int, told: str | None, may_be_id: bool) 
     missing = int(np.isnan(values).sum())
     reason = guessing.reason_to_leave_out(name, values, may_be_id and not told and kind == "number")
     if reason:
-        constant = float(values[0]) if reason == "constant" and kind == "number" else None
-        column = Column(name, "ignore", reason, missing, constant=constant)
+        is_counter = reason == "id" and not guessing.is_id_name(name)
+        keeps_place = kind == "number" and (reason == "constant" or is_counter)
+        column = Column(name, "ignore", reason, missing, keeps_place=keeps_place)
     else:
         column = replace(column, missing=missing, order=parser.orders.get(at))
     if column.is_placed:
@@ -144,7 +145,7 @@ def _read_for_model(
     parser, positions = matrix.parser, find_model_columns(header, roles, like)
     for at, column in zip(positions, columns_of(like), strict=True):
         if at is None or not column.is_feature:
-            matrix.add_constant(column.constant or 0.0)
+            matrix.add_constant(column.median)
             continue
         if roles.types.get(at, column.type) != column.type:
             raise LayerzooError(

@@ -19,7 +19,11 @@ def columns_of_cells(cells: np.ndarray, schema: Schema) -> dict[str, np.ndarray]
 def frame_of_cells(cells: np.ndarray, schema: Schema, index: Any = None) -> Any:
     import pandas as pd
 
-    return pd.DataFrame(columns_of_cells(cells, schema), index=index)
+    columns = columns_of_cells(cells, schema)
+    for column in schema.placed:
+        if column.reason == "id":
+            del columns[column.name]  # Codes hold nothing of it.
+    return pd.DataFrame(columns, index=index)
 
 
 def _values(cells: np.ndarray, column: Column) -> np.ndarray:

@@ -190,7 +190,7 @@ def _kind_of_table(dataset: Dataset, schema: Schema, origin: Any, scaling: str) 
     if not schema.only_numbers or (has_gaps and len(schema.features) < MANY_COLUMNS):
         return "measurements"
     rows = dataset.rows.centred(origin)
-    if has_gaps:
+    if has_gaps or any(column.reason == "id" for column in schema.placed):
         rows = encoded_rows(rows, InputEncoder(_fitted(schema, rows, "intensities"), origin))
     return detect_kind(summarise(rows, dataset.name, dataset.names))
 
@@ -202,8 +202,10 @@ def _fitted(schema: Schema, rows: Rows, scaling: str) -> Schema:
 
     def fit(column: Column) -> Column:
         values, median = next(placed)
+        if column.reason == "id":
+            return column
         if together:  # A blank corner is a pixel like any other.
-            return replace(column, type="number", reason=None, constant=None, median=median)
+            return replace(column, type="number", reason=None, keeps_place=False, median=median)
         column = replace(column, median=median, flagged=bool(column.missing))
         values = values[~np.isnan(values)]
         if column.type == "category":
@@ -254,7 +256,7 @@ def _with_treatments(
 
     def treated(column: Column) -> Column:
         at = next(positions)
-        if column.type == "category":
+        if column.type in ("category", "ignore"):
             return column
         if column.type == "date":
             cycles = " and ".join(

@@ -35,7 +35,7 @@ def _unused_columns(stack: Stack, dataset: Dataset) -> list[str]:
     if dataset.source is None:
         sample = dataset.rows.sample(20_000).dense(slice(None))
         pairs = zip(stack.schema.placed, _vary(np.nan_to_num(sample)), strict=True)
-        return [column.name for column, varies in pairs if varies and not column.is_feature]
+        return [column.name for column, varies in pairs if varies and column.reason == "constant"]
     idle = [column.name for column in stack.schema if column.reason in ("constant", "empty")]
     if not idle:
         return []

@@ -4,6 +4,7 @@ This is `data.parsing` for the forms that a request may use. It keeps to TensorF
 operations, and holds no lookup table, so that old servers run it with nothing to initialise.
 """
 
+import keyword
 import re
 import unicodedata
 from pathlib import Path
@@ -70,13 +71,16 @@ def name_inputs(folder: Path, schema: Schema) -> None:
     graph = saved.meta_graphs[0]
     for signature in graph.signature_def.values():
         _rename_keys(signature.inputs, names)
-    # Python's loader turns names into identifiers, and fails if two become one.
-    if len({re.sub(r"\W", "_", name) for name in names.values()}) == len(names):
-        _rename_keywords(graph.object_graph_def, names)
+    _rename_keywords(graph.object_graph_def, names)
     path.write_bytes(saved.SerializeToString(deterministic=True))
 
 
 def _rename_keywords(objects: Any, names: dict[str, str]) -> None:
+    """The loader takes any names as keywords, but only identifiers as a function's parameters."""
+    are_identifiers = all(
+        re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) and not keyword.iskeyword(name)
+        for name in names.values()
+    )
     for node in objects.nodes:
         function = node.bare_concrete_function
         if set(function.argument_keywords) == set(names):
@@ -84,7 +88,8 @@ def _rename_keywords(objects: Any, names: dict[str, str]) -> None:
             function.ClearField("function_spec")
             stored = objects.concrete_functions[function.concrete_function_name]
             _, keywords = stored.canonicalized_input_signature.tuple_value.values
-            _rename_keys(keywords.dict_value.fields, names)
+            if are_identifiers:
+                _rename_keys(keywords.dict_value.fields, names)
 
 
 def _rename_keys(entries: Any, names: dict[str, str]) -> None:

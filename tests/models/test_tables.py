@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -135,7 +136,6 @@ def test_a_row_gives_the_same_codes_from_every_source_and_in_the_runtime(stack, 
 
 
 def test_the_signatures_take_columns_by_name_and_refuse_what_is_no_cell(stack, exported):
-    import tensorflow as tf
     from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
     loaded = tf.saved_model.load(str(exported))
@@ -153,7 +153,7 @@ def test_the_signatures_take_columns_by_name_and_refuse_what_is_no_cell(stack, e
 
 
 def test_a_table_of_numbers_is_also_served_as_flat_rows(rng):
-    table = pd.DataFrame(rng.normal(size=(50, 3)), columns=["a b", "c", "é"]).assign(one=1.0)
+    table = pd.DataFrame(rng.normal(size=(50, 3)), columns=["a b", "c", "class"]).assign(one=1.0)
     stack = lz.pretrain("pca:units=2", table)
     np.testing.assert_allclose(
         stack.transform(table), lz.pretrain("pca:units=2", table.values).transform(table), atol=1e-5
@@ -162,6 +162,9 @@ def test_a_table_of_numbers_is_also_served_as_flat_rows(rng):
     folder = lz.zoo.path(lz.zoo.publish(stack, "numbers"))
     for served in lz.testing.run_saved_model(folder, table.values, table):
         np.testing.assert_allclose(served["features"], stack.transform(table.values), atol=1e-4)
+    call = tf.saved_model.load(str(folder)).signatures["records"]
+    served = call(**{name: tf.constant(table[name]) for name in ("a b", "c", "class")})
+    np.testing.assert_allclose(served["features"], stack.transform(table), atol=1e-4)
     with pytest.raises(lz.LayerzooError, match=r"row 0, column 'c'.*NaN"):
         lz.pretrain("pca:units=2", table.values[1:]).transform(table)
 
