@@ -1,5 +1,6 @@
 """Models of tables with words, dates and empty cells."""
 
+import os
 import pickle
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -134,7 +136,6 @@ def test_a_row_gives_the_same_codes_from_every_source_and_in_the_runtime(stack, 
 
 
 def test_the_signatures_take_columns_by_name_and_refuse_what_is_no_cell(stack, exported):
-    import tensorflow as tf
     from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
     loaded = tf.saved_model.load(str(exported))
@@ -152,7 +153,7 @@ def test_the_signatures_take_columns_by_name_and_refuse_what_is_no_cell(stack, e
 
 
 def test_a_table_of_numbers_is_also_served_as_flat_rows(rng):
-    table = pd.DataFrame(rng.normal(size=(50, 3)), columns=["a b", "c", "é"]).assign(one=1.0)
+    table = pd.DataFrame(rng.normal(size=(50, 3)), columns=["a b", "c", "class"]).assign(one=1.0)
     stack = lz.pretrain("pca:units=2", table)
     np.testing.assert_allclose(
         stack.transform(table), lz.pretrain("pca:units=2", table.values).transform(table), atol=1e-5
@@ -161,6 +162,9 @@ def test_a_table_of_numbers_is_also_served_as_flat_rows(rng):
     folder = lz.zoo.path(lz.zoo.publish(stack, "numbers"))
     for served in lz.testing.run_saved_model(folder, table.values, table):
         np.testing.assert_allclose(served["features"], stack.transform(table.values), atol=1e-4)
+    call = tf.saved_model.load(str(folder)).signatures["records"]
+    served = call(**{name: tf.constant(table[name]) for name in ("a b", "c", "class")})
+    np.testing.assert_allclose(served["features"], stack.transform(table), atol=1e-4)
     with pytest.raises(lz.LayerzooError, match=r"row 0, column 'c'.*NaN"):
         lz.pretrain("pca:units=2", table.values[1:]).transform(table)
 
@@ -180,6 +184,7 @@ def test_codes_become_a_table_again():
     )
 
 
+@pytest.mark.slow
 def test_the_commands_take_a_raw_table(cli):
     people().to_csv("people.csv", index=False, encoding="cp1252")
     new = people(80, seed=1)
@@ -203,6 +208,7 @@ def test_the_stored_order_of_day_and_month_settles_a_new_row():
     np.testing.assert_array_equal(*map(stack.transform, ({"on": "01/02/2024"}, {"on": days[31]})))
 
 
+@pytest.mark.slow
 def test_the_estimators_take_raw_frames_and_missing_labels():
     table, new = people(), people(80, seed=1)
     labels = table.pop("status").where(np.arange(300) % 5 > 0)
@@ -288,3 +294,27 @@ def test_a_subset_decides_its_own_schema():
     Path("t.csv").write_text("a,w\n" + "1,x\n2,x\n3,y\n4,y\n5,z\n6,z\n")
     few = lz.read("t.csv").subset(np.arange(5))
     assert lz.pretrain("pca:units=2", few).schema["w"].levels == ["x", "y"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif("LAYERZOO_TEST_REAL" not in os.environ, reason="no folder of real tables")
+@pytest.mark.parametrize("name", ["credit_data", "ames"])
+def test_codes_of_real_tables_are_as_useful_as_their_one_hot_input(name):
+    from sklearn.model_selection import train_test_split
+
+    from tests.benchmarks import tables
+
+    one_hot, *codes = tables.scores(name, *train_test_split(tables.real(name), random_state=0))
+    assert min(codes) >= one_hot - 0.01
+
+
+@pytest.mark.slow
+@pytest.mark.skipif("LAYERZOO_TEST_REAL" not in os.environ, reason="no folder of real tables")
+def test_an_untidied_field_sheet_becomes_a_published_classifier(cli):
+    path = Path(os.environ["LAYERZOO_TEST_REAL"], "penguins_raw.csv.gz")
+    cli("pretrain", path, "rfn", "--name", "birds", "--label", "Species")
+    cli("finetune", "birds", path, "--name", "species")
+    table, left_out = pd.read_csv(path), {"Region", "Stage", "Individual ID", "Comments", "Species"}
+    assert {c.name for c in lz.zoo.load("species").schema.features} == set(table) - left_out
+    (served,) = lz.testing.run_saved_model(lz.zoo.path("species"), table)
+    assert (served["label"] == table.Species).mean() > 0.95
