@@ -159,7 +159,7 @@ def on_grid(x: Tensor) -> tuple[Tensor, Tensor]:
     The whole numbers of a row have a norm below 2¹², so float32 holds their inner products
     exactly. The result of a product then does not depend on the batch, the backend or the device.
     """
-    norms = ops.sqrt(sum_of_squares(x, axis=1))[:, None]
+    norms = ops.sqrt(sum_of_squares(x, axis=-1))[..., None]
     exponents = ops.clip(ops.ceil(ops.log2(norms / _GRID_NORM + 1e-30)), -60, 60)
     # A table, because not every backend's power of two is exact.
     unit = ops.take(np.exp2(np.arange(-60, 61), dtype="float32"), ops.cast(exponents, "int32") + 60)

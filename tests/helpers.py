@@ -88,3 +88,13 @@ def fuse_every_job(monkeypatch):
 
     monkeypatch.setattr(trainer, "_LONG_JOB_STEPS", 0)
     monkeypatch.setattr(trainer.backend, "has_fast_bfloat16", lambda: False)
+
+
+def topics(rows=300, columns=600, seed=0):
+    """Sparse counts whose rows differ twentyfold in depth, and the topic of each row. Topic k has
+    the columns from 20 k to 20 k + 19 to itself."""
+    rng = np.random.default_rng(seed)
+    labels = np.arange(rows) % 4
+    rates = np.where(np.arange(columns) // 20 == labels[:, None], 0.6, 0.02)
+    depths = np.exp(rng.uniform(-1, 2, (rows, 1))) / 2
+    return scipy.sparse.csr_array(rng.poisson(rates * depths).astype("float32")), labels

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _PICTURES = (".png", ".pdf", ".svg")
-# What fits on a line of a terminal, and on a page with legible names.
-_COLUMNS_PRINTED, _UNITS_DRAWN, _COLUMNS_DRAWN = 8, 16, 4
+# What fits on a page with legible names.
+_UNITS_DRAWN, _COLUMNS_DRAWN = 16, 4
 # A unit is drawn unless a stronger one has more than half of its leading columns.
 _MOST_OVERLAP = 0.5
 
@@ -45,8 +45,8 @@ class Unit:
     labels: list[tuple[Any, float]]
     positions: tuple[list[int], list[int]] = field(repr=False)
 
-    def column_text(self, most: int | None = None) -> str:
-        return ", ".join(f"low {name}" if v < 0 else name for name, v in self.columns[:most])
+    def column_text(self) -> str:
+        return ", ".join(f"low {name}" if v < 0 else name for name, v in self.columns)
 
     def label_text(self, most: int | None = None) -> str:
         labels = self.labels[:most]
@@ -69,8 +69,7 @@ class Explanation(Sequence[Unit]):
 
     def __repr__(self) -> str:
         lines = [("UNIT", "FIRES IN", "LABEL", "COLUMNS")] + [
-            (str(u.number), f"{u.share:.0%}", u.label_text(1), u.column_text(_COLUMNS_PRINTED))
-            for u in self
+            (str(u.number), f"{u.share:.0%}", u.label_text(1), u.column_text()) for u in self
         ]
         columns = [list(map(printable, c)) for c in zip(*lines, strict=True) if any(c[1:])]
         padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]

@@ -15,8 +15,10 @@ from layerzoo.cli.common import (
     Id,
     Label,
     ModelRef,
+    Names,
     Out,
     Task,
+    Transpose,
     Types,
     print_json,
     print_table,
@@ -47,17 +49,28 @@ def encode(
     id: Id = None,
     types: Types = None,
     encoding: Encoding = None,
+    names: Names = None,
+    transpose: Transpose = False,
 ) -> None:
-    """Write the codes of data."""
+    """Write the codes of data. For a .h5ad file they can go into the obsm of a copy."""
     from layerzoo.data import writers
+    from layerzoo.data.readers import annotated
 
-    writers.check_format(out, with_ids=id is not None)
+    into_obsm = out.suffix.lower() == ".h5ad"
+    if not into_obsm:
+        writers.check_format(out, with_ids=id is not None)
+    elif transpose or not data.lower().endswith(".h5ad"):
+        raise LayerzooError("Codes go into a copy of a .h5ad file, as it is. Write .csv or .npy.")
     loaded = _load(model)
     stack = loaded.body if isinstance(loaded, lz.FineTuned) else loaded
-    dataset = stack.read(data, label, id, **reading(types, encoding))
-    names = [f"code_{unit}" for unit in range(stack.units(depth))]
-    writers.write(writers.Output(dataset, stack.transform_batches(dataset, depth), names), out)
-    tell(f"Wrote {len(dataset.rows):,} rows of {len(names):,} codes to {out}.")
+    dataset = stack.read(data, label, id, **reading(types, encoding, names, transpose))
+    headings = [f"code_{unit}" for unit in range(stack.units(depth))]
+    if into_obsm:
+        annotated.copy_with_codes(Path(data).expanduser(), out, stack.transform(dataset, depth))
+    else:
+        batches = stack.transform_batches(dataset, depth)
+        writers.write(writers.Output(dataset, batches, headings), out)
+    tell(f"Wrote {len(dataset.rows):,} rows of {len(headings):,} codes to {out}.")
 
 
 @app.command()
@@ -69,6 +82,8 @@ def predict(
     id: Id = None,
     types: Types = None,
     encoding: Encoding = None,
+    names: Names = None,
+    transpose: Transpose = False,
 ) -> None:
     """Write a fine-tuned model's predictions. A table also gets a classifier's labels."""
     from layerzoo.data import writers
@@ -79,14 +94,10 @@ def predict(
         raise LayerzooError(
             f"{model} is an encoder, and predicts nothing. Use encode, or finetune it first."
         )
-    dataset = tuned.read(data, label, id, **reading(types, encoding))
-    names, rebuilt = (
-        tuned.objective.output_names(),
-        tuned.schema if tuned.objective.decodes else None,
-    )
-    writers.write(
-        writers.Output(dataset, tuned.predict_batches(dataset), names, tuned.classes, rebuilt), out
-    )
+    dataset = tuned.read(data, label, id, **reading(types, encoding, names, transpose))
+    headings, batches = tuned.objective.output_names(), tuned.predict_batches(dataset)
+    rebuilt = tuned.schema if tuned.objective.decodes else None
+    writers.write(writers.Output(dataset, batches, headings, tuned.classes, rebuilt), out)
     tell(f"Wrote {len(dataset.rows):,} predictions to {out}.")
 
 
@@ -100,10 +111,12 @@ def evaluate(
     as_json: AsJson = False,
     types: Types = None,
     encoding: Encoding = None,
+    names: Names = None,
+    transpose: Transpose = False,
 ) -> None:
     """Measure an encoder at each depth, or a fine-tuned model's error."""
     loaded = _load(model)
-    dataset = loaded.read(data, label, id, **reading(types, encoding))
+    dataset = loaded.read(data, label, id, **reading(types, encoding, names, transpose))
     with warnings.catch_warnings(record=True) as notices:
         result = lz.evaluate(loaded, dataset, task=task)  # type: ignore[arg-type]
     for notice in notices:
@@ -138,6 +151,35 @@ def evaluate(
 
 
 @app.command()
+def explain(
+    model: ModelRef,
+    data: Data,
+    out: Annotated[
+        list[Path] | None,
+        typer.Option("--output", "-o", help="A .csv table or a .png heat map. It can be repeated."),
+    ] = None,
+    columns: Annotated[int, typer.Option(help="How many columns to name for each unit.")] = 10,
+    rows: Annotated[int, typer.Option(help="How many rows to name for each unit.")] = 10,
+    label: Label = None,
+    id: Id = None,
+    types: Types = None,
+    encoding: Encoding = None,
+    names: Names = None,
+    transpose: Transpose = False,
+) -> None:
+    """Show the columns and the rows that each unit of the first layer stands for."""
+    loaded, options = _load(model), reading(types, encoding, names, transpose)
+    from layerzoo.analysis.explanation import check_format
+
+    for path in out or ():
+        check_format(path)
+    found = lz.explain(loaded, data, columns=columns, rows=rows, label=label, id=id, **options)
+    for path in out or ():
+        found.save(path)
+    typer.echo(found)
+
+
+@app.command()
 def plot(
     model: ModelRef,
     out: Annotated[Path, typer.Option("--output", "-o", help="A .png, .pdf or .svg file.")],
@@ -149,10 +191,12 @@ def plot(
     id: Id = None,
     types: Types = None,
     encoding: Encoding = None,
+    names: Names = None,
+    transpose: Transpose = False,
 ) -> None:
     """Draw a map of data, coloured by label, or a layer's filters."""
     loaded = _load(model)
-    dataset = data and loaded.read(data, label, id, **reading(types, encoding))
+    dataset = data and loaded.read(data, label, id, **reading(types, encoding, names, transpose))
     lz.plot(loaded, dataset, out, kind=kind)  # type: ignore[arg-type]
     tell(f"Wrote {out}.")
 

@@ -12,7 +12,10 @@ from layerzoo.errors import LayerzooError
 from layerzoo.zoo.card import printable
 
 Data = Annotated[
-    str, typer.Argument(help="A file, a folder of images, tfds:NAME[:SPLIT] or digits.")
+    str,
+    typer.Argument(
+        help="A file, a folder of images or of Cell Ranger's, tfds:NAME[:SPLIT] or digits."
+    ),
 ]
 ModelRef = Annotated[str, typer.Argument(help="NAME, NAME@VERSION or NAME@ALIAS.")]
 Name = Annotated[str, typer.Option(help="The name to publish under.")]
@@ -42,6 +45,12 @@ Types = Annotated[
 Encoding = Annotated[
     str | None, typer.Option(help="That of a text file, such as cp1252. By default UTF-8.")
 ]
+Names = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The names of a matrix's columns, one a line.")
+]
+Transpose = Annotated[
+    bool, typer.Option("--transpose", help="The data has an example in each column.")
+]
 Out = Annotated[
     Path, typer.Option("--output", "-o", help="A .npy, .npz, .csv, .tsv or .parquet file.")
 ]
@@ -53,13 +62,19 @@ Task = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
-def reading(types: list[str] | None, encoding: str | None) -> dict[str, Any]:
-    """`--type` and `--encoding` as options of `lz.read`."""
+def reading(
+    types: list[str] | None,
+    encoding: str | None,
+    names: Path | None = None,
+    transpose: bool = False,
+) -> dict[str, Any]:
+    """The options that say how to read data, as those of `lz.read`."""
     for choice in types or ():
         if "=" not in choice:
             raise LayerzooError(f"--type takes COLUMN=TYPE, such as zip=category, not {choice!r}.")
     pairs = (choice.rpartition("=") for choice in types or ())
-    return {"types": {column: kind for column, _, kind in pairs}, "encoding": encoding}
+    chosen = {column: kind for column, _, kind in pairs}
+    return {"types": chosen, "encoding": encoding, "names": names, "transpose": transpose}
 
 
 def tell(message: str) -> None:

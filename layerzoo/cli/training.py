@@ -13,8 +13,10 @@ from layerzoo.cli.common import (
     Label,
     ModelRef,
     Name,
+    Names,
     Seed,
     Task,
+    Transpose,
     Types,
     reading,
     tell,
@@ -36,10 +38,14 @@ def inspect(
     ignore: Ignore = None,
     types: Types = None,
     encoding: Encoding = None,
+    names: Names = None,
+    transpose: Transpose = False,
     scaling: Scaling = "auto",
 ) -> None:
     """Show how pretraining would take each column, and train nothing."""
-    dataset = lz.read(data, label=label, id=id, ignore=ignore or (), **reading(types, encoding))
+    dataset = lz.read(
+        data, label=label, id=id, ignore=ignore or (), **reading(types, encoding, names, transpose)
+    )
     intake = import_with_keras("layerzoo.training.intake").take_in(dataset, scaling)
     typer.echo(intake.describe())
     tell(f"{len(dataset.rows):,} rows, each encoded as {intake.rows.columns:,} numbers.")
@@ -58,6 +64,8 @@ def pretrain(
     ignore: Ignore = None,
     types: Types = None,
     encoding: Encoding = None,
+    names: Names = None,
+    transpose: Transpose = False,
     scaling: Scaling = "auto",
     image_size: Annotated[
         tuple[int, int] | None,
@@ -76,7 +84,7 @@ def pretrain(
         id=id,
         ignore=ignore or (),
         image_size=image_size,
-        **reading(types, encoding),
+        **reading(types, encoding, names, transpose),
     )
     checkpoints = home().root / ".checkpoints"
     stack = lz.pretrain(layers, dataset, seed=seed, scaling=scaling, checkpoints=checkpoints)  # type: ignore[arg-type]
@@ -93,6 +101,8 @@ def finetune(
     ignore: Ignore = None,
     types: Types = None,
     encoding: Encoding = None,
+    names: Names = None,
+    transpose: Transpose = False,
     task: Task = None,
     validation: Annotated[
         str | None,
@@ -155,7 +165,7 @@ def finetune(
         random_start=random_start,
         seed=seed,
         ignore=ignore or (),
-        **reading(types, encoding),
+        **reading(types, encoding, names, transpose),
     )
     _publish(tuned, name)
 
@@ -172,12 +182,14 @@ def distill(
     seed: Seed = 0,
     types: Types = None,
     encoding: Encoding = None,
+    names: Names = None,
+    transpose: Transpose = False,
 ) -> None:
     """Train a small dense stack to imitate a large one, and publish it."""
     _start(name)
     options: dict[str, Any] = {"units": units} if units else {}
     teacher = lz.zoo.load(model)
-    dataset = teacher.read(data, **reading(types, encoding))
+    dataset = teacher.read(data, **reading(types, encoding, names, transpose))
     _publish(lz.distill(teacher, dataset, epochs=epochs, seed=seed, **options), name)
 
 

@@ -10,16 +10,20 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from layerzoo.data.columns import fold
+from layerzoo.data.columns import Header, Wanted, fold
 from layerzoo.data.dataset import Dataset, from_array
 from layerzoo.data.rows import Rows
 from layerzoo.data.spool import spool, spool_sparse
+from layerzoo.data.table import Table
+from layerzoo.data.typed import from_table
 from layerzoo.errors import LayerzooError, abridge
 from layerzoo.records import Inputs
 
 # A count that is absent is zero: files often drop the genes or words that they never saw. But data
 # that has less than this share of a model's names is more likely named another way.
 _LEAST_SHARED = 0.3
+# In a narrower table, a name that repeats is more likely a mistake.
+_WIDE = 100
 
 
 def transposed(dataset: Dataset) -> Dataset:
@@ -40,6 +44,28 @@ def transposed(dataset: Dataset) -> Dataset:
     if dataset.names:
         turned.ids, turned.id_name = np.array(dataset.names, object), "id"
     return turned
+
+
+def from_table_of_counts(table: Table, wanted: Wanted) -> Dataset | None:
+    """A table's names must be distinct, and include all of a model's. Those of genes need not, so
+    a wide table of numbers that breaks either rule is taken as a matrix. Otherwise `None`."""
+    header, like = table.header or [], wanted.like
+    repeats = len(header) >= _WIDE and len(set(header)) < len(header)
+    lacks = like and like.kind == "counts" and not set(like.names or ()) <= set(header)
+    if not (repeats or (lacks and Header(header, len(header), table.source).is_named)):
+        return None
+    if like:
+        wanted = replace(
+            wanted,
+            labels=wanted.labels or [name for name in like.labels if name in header],
+            id=wanted.id or (like.id if like.id in header else None),
+        )
+    distinct = [name if n == 1 else f"{name}\0{n}" for name, n in _numbered(header)]
+    dataset = from_table(replace(table, header=distinct), replace(wanted, like=None))
+    if not (dataset.schema and dataset.schema.only_numbers and dataset.names):
+        return None
+    names = [name.partition("\0")[0] for name in dataset.names]
+    return replace(dataset, names=names, schema=None, source=None)
 
 
 def with_names(dataset: Dataset, names: Any, encoding: str | None) -> Dataset:

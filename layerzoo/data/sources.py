@@ -99,7 +99,11 @@ def with_labels(dataset: Dataset, labels: Any) -> Dataset:
 
 def _dataset(source: Any, wanted: Wanted, image_size: tuple[int, int] | None) -> Dataset:
     found = _open(source, wanted, image_size)
-    return from_table(found, wanted) if isinstance(found, Table) else _refit(found, wanted)
+    if not isinstance(found, Table):
+        return _refit(found, wanted)
+    if matrix := matrices.from_table_of_counts(found, wanted):
+        return _refit(matrix, Wanted(like=wanted.like))
+    return from_table(found, wanted)
 
 
 def _is_empty(label: Any) -> bool:

@@ -61,7 +61,7 @@ class SparseBatch:
         return product + ops.matmul(self.offset[None], matrix)
 
     def sum(self, axis: int, squared: bool = False) -> Tensor:
-        """The sum of each column (axis 0) or row (axis 1), or of their squares."""
+        """The sum of each column (axis 0) or row (axis 1 or -1), or of their squares."""
         terms, offset = self.entries.values, self.offset
         if squared and offset is not None:
             # (v + o)² = v (v + 2o) + o², and the last term is in every cell.
@@ -69,7 +69,7 @@ class SparseBatch:
         elif squared:
             terms = terms * terms
         places = self.entries.rows if axis else self.entries.columns
-        sums = backend.add_up(terms, places, self.shape[1 - axis])
+        sums = backend.add_up(terms, places, self.shape[0 if axis else 1])
         if offset is None:
             return sums
         return sums + (ops.sum(offset) if axis else offset * ops.cast(self.shape[0], "float32"))

@@ -70,6 +70,7 @@ class CountScaling(keras.layers.Layer):
             self.gain.assign(np.divide(1, width, out=np.zeros_like(width), where=width > 0))
 
     def call(self, x: Any) -> Any:
+        """Dense rows may come as a whole window of batches, so a row is the last axis."""
         y = self._of_one_length(x)
         if self.method == METHODS["standard"]:
             return (y - self.shift) * self.gain
@@ -85,13 +86,13 @@ class CountScaling(keras.layers.Layer):
         )
 
     def _weighed(self, x: Any) -> Any:
-        to_usual_depth = ops.divide_no_nan(self.depth, lz_ops.total(x, axis=1))
-        return lz_ops.map_entries(ops.log1p, x * to_usual_depth[:, None]) * self.rarity
+        to_usual_depth = ops.divide_no_nan(self.depth, lz_ops.total(x, axis=-1))
+        return lz_ops.map_entries(ops.log1p, x * to_usual_depth[..., None]) * self.rarity
 
     def _of_one_length(self, x: Any) -> Any:
         y = self._weighed(x)
-        lengths = ops.sqrt(lz_ops.sum_of_squares(y, axis=1))
-        return y * ops.divide_no_nan(self.length, lengths)[:, None]
+        lengths = ops.sqrt(lz_ops.sum_of_squares(y, axis=-1))
+        return y * ops.divide_no_nan(self.length, lengths)[..., None]
 
 
 def _usual(values: Any) -> float:

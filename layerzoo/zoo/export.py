@@ -60,7 +60,9 @@ def export(model: Model, folder: Path) -> None:
     for name, function in endpoints.items():
         archive.add_endpoint(name, function)
     try:
-        archive.write_out(str(folder), verbose=False)
+        # A server takes no gradients, and that of the sparse product cannot be saved.
+        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        archive.write_out(str(folder), options, verbose=False)
         if schema and records.RECORDS in endpoints:
             records.name_inputs(folder, schema)
         _write_warmup(requests, folder / WARMUP_FILE)

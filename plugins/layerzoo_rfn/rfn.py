@@ -86,7 +86,7 @@ class RFN(lz.LayerBase):
         self.units, self.dropout, self.update, self.centre = units, dropout, update, centre
         self.noise_rate, self.min_noise = noise_rate, min_noise
         self.rectify, self.normalise, self.sparsity = rectify, normalise, sparsity
-        self._mostly_zero, self._least_noise = False, min_noise
+        self._mostly_zero, self._least_noise, self._most_noise = False, min_noise, math.inf
 
     def defaults_for(self, profile: lz.Profile) -> dict[str, Any]:
         fitting = 4 * _BATCH_VALUES // profile.row_bytes
@@ -153,6 +153,9 @@ class RFN(lz.LayerBase):
             left = start.share_beside_dominant_factors(sample) if is_dense else 1.0
             noise = _FIRST_NOISE * variance * left
             least = min(_MIN_NOISE, _MIN_SHARE_OF_FIRST_NOISE * noise)
+            if left < 1 and self.rectify:
+                # What rectified codes miss of a dominant factor must not pass for noise.
+                self._most_noise = noise
         self._least_noise = self.min_noise or least
         noise = np.maximum(np.broadcast_to(noise, len(origin)), self._least_noise)
         draws = np.random.default_rng(self.seed).standard_normal(self.loadings.shape, "float32")
@@ -182,7 +185,8 @@ class RFN(lz.LayerBase):
 
         direction = _divide(u, s) - w if self.update == "newton" else u - ws  # (7), or section 3.3
         self.loadings.assign(w + self.learning_rate * direction)
-        self.noise.assign(ops.maximum(self._least_noise, psi + self.noise_rate * (c - psi)))  # (8)
+        psi = ops.minimum(psi + self.noise_rate * (c - psi), self._most_noise)
+        self.noise.assign(ops.maximum(self._least_noise, psi))  # (8)
         return {"loss": ops.mean(c)}
 
     def pretrain_end(self, data: lz.TrainingData) -> None:

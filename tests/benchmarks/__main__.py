@@ -12,6 +12,7 @@ NAMES = (
     "table1",
     "figure2",
     "tables",
+    "counts",
     "interfaces",
     "scaling",
     "serving",

@@ -13,6 +13,7 @@ from layerzoo.data.dataset import Dataset, from_array
 from layerzoo.data.labels import labels_of_values
 from layerzoo.data.spool import spool, spool_sparse
 from layerzoo.errors import LayerzooError, unknown
+from layerzoo.files import replacing
 
 CODES = "X_layerzoo"
 
@@ -60,9 +61,10 @@ def copy_with_codes(source: Path, target: Path, codes: Any) -> None:
     """Copy a `.h5ad` file, and put the codes in its `obsm`."""
     import h5py
 
-    shutil.copyfile(source, target)
-    with h5py.File(target, "r+") as file:
-        _anndata().io.write_elem(file.require_group("obsm"), CODES, codes)
+    with replacing(target) as draft:
+        shutil.copyfile(source, draft)
+        with h5py.File(draft, "r+") as file:
+            _anndata().io.write_elem(file.require_group("obsm"), CODES, codes)
 
 
 def _anndata() -> ModuleType:
