@@ -20,6 +20,8 @@ from layerzoo.zoo.publishing import as_model
 # bounds keep enough rows to count, and few enough to be the unit's own.
 _STRONGEST_SHARE, _FEWEST_STRONGEST, _MOST_STRONGEST = 0.01, 10, 200
 _MOST_LABELS_SHOWN = 3
+# Two units whose loadings have a higher cosine than this tell a reader the same.
+_ALIKE = 0.75
 _BATCH_ROWS = 4096
 
 
@@ -58,7 +60,7 @@ def explain(
     # In counts, a unit is known by what its rows have, not by what they lack.
     ranking = loadings if stack.stages[0].record.input.counts else np.abs(loadings)
 
-    def describe(unit: int) -> Unit:
+    def describe(unit: int, like: int | None) -> Unit:
         leading = np.argsort(-ranking[:, unit], kind="stable")[:columns]
         strongest = tally.strongest[:, unit][tally.strengths[:, unit] > tally.threshold]
         return Unit(
@@ -69,11 +71,25 @@ def explain(
             ],
             rows=(strongest if dataset.ids is None else dataset.ids[strongest])[:rows].tolist(),
             labels=_labels_among(dataset, strongest[:counted]),
+            like=like,
             positions=(strongest[:rows].tolist(), leading.tolist()),
         )
 
-    order = np.argsort(-np.linalg.norm(loadings, axis=0), kind="stable")
-    return Explanation([describe(int(unit)) for unit in order], stack, dataset)
+    return Explanation([describe(*pair) for pair in _in_order(loadings)], stack, dataset)
+
+
+def _in_order(loadings: np.ndarray) -> list[tuple[int, int | None]]:
+    """Each unit, and the stronger one that it repeats. Those that repeat none come first."""
+    strengths = np.linalg.norm(loadings, axis=0)
+    cosines = (axes := loadings / np.maximum(strengths, 1e-30)).T @ axes
+    distinct: list[int] = []
+    repeats: list[tuple[int, int | None]] = []
+    for unit in np.argsort(-strengths, kind="stable").tolist():
+        if distinct and cosines[unit, distinct].max() > _ALIKE:
+            repeats.append((unit, distinct[cosines[unit, distinct].argmax()]))
+        else:
+            distinct.append(unit)
+    return [*((unit, None) for unit in distinct), *repeats]
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """The result of `lz.explain`, as a table, a file and a heat map."""
 
 import csv
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,8 +22,6 @@ if TYPE_CHECKING:
 _PICTURES = (".png", ".pdf", ".svg")
 # What fits on a page with legible names.
 _UNITS_DRAWN, _COLUMNS_DRAWN = 16, 4
-# A unit is drawn unless a stronger one has more than half of its leading columns.
-_MOST_OVERLAP = 0.5
 
 
 @dataclass(frozen=True)
@@ -36,6 +34,7 @@ class Unit:
         columns: The names of the columns that load on it most, with their loadings.
         rows: The ids of the rows in which it fires most, or their positions from 0.
         labels: The commonest labels among its strongest rows, with their shares.
+        like: A stronger unit with much the same loadings, if there is one.
     """
 
     number: int
@@ -43,6 +42,7 @@ class Unit:
     columns: list[tuple[str, float]]
     rows: list[Any]
     labels: list[tuple[Any, float]]
+    like: int | None
     positions: tuple[list[int], list[int]] = field(repr=False)
 
     def column_text(self) -> str:
@@ -56,7 +56,7 @@ class Unit:
 
 
 class Explanation(Sequence[Unit]):
-    """The units, from the one that explains most of the input down. It prints as a table."""
+    """The units, strongest first, with those that repeat another last. It prints as a table."""
 
     def __init__(self, units: list[Unit], stack: Stack, dataset: Dataset) -> None:
         self._units, self._stack, self._dataset = units, stack, dataset
@@ -68,9 +68,10 @@ class Explanation(Sequence[Unit]):
         return len(self._units)
 
     def __repr__(self) -> str:
-        lines = [("UNIT", "FIRES IN", "LABEL", "COLUMNS")] + [
-            (str(u.number), f"{u.share:.0%}", u.label_text(1), u.column_text()) for u in self
-        ]
+        lines = [("UNIT", "LIKE", "FIRES IN", "LABEL", "COLUMNS")]
+        for unit in self:
+            numbers = (str(unit.number), "" if unit.like is None else str(unit.like))
+            lines.append((*numbers, f"{unit.share:.0%}", unit.label_text(1), unit.column_text()))
         columns = [list(map(printable, c)) for c in zip(*lines, strict=True) if any(c[1:])]
         padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
         return "\n".join("  ".join(line).rstrip() for line in zip(*padded, strict=True))
@@ -80,6 +81,7 @@ class Explanation(Sequence[Unit]):
         records = [
             {
                 "unit": unit.number,
+                "like": "" if unit.like is None else unit.like,
                 "share": round(unit.share, 4),
                 "labels": unit.label_text(),
                 "columns": ", ".join(name for name, _ in unit.columns),
@@ -103,7 +105,8 @@ class Explanation(Sequence[Unit]):
         clean bicluster shows as a block on the diagonal."""
         from matplotlib.figure import Figure
 
-        units, names = list(self._distinct()), self._stack.input_names()
+        units = [unit for unit in self if unit.rows and unit.like is None][:_UNITS_DRAWN]
+        names = self._stack.input_names()
         if not units:
             raise LayerzooError("No unit fires on this data, so there is nothing to draw.")
         rows = [row for unit in units for row in unit.positions[0]]
@@ -130,16 +133,6 @@ class Explanation(Sequence[Unit]):
         axes.set_title("The rows in which each unit fires most, by the columns that load on it")
         figure.colorbar(image, label="Scaled value, as a share of the column's largest", shrink=0.7)
         return figure
-
-    def _distinct(self) -> Iterator[Unit]:
-        drawn: list[set[int]] = []
-        for unit in self:
-            rows, leading = unit.positions[0], set(unit.positions[1])
-            is_new = all(len(leading & other) <= _MOST_OVERLAP * len(leading) for other in drawn)
-            is_narrow = len(leading) == self._stack.stages[0].record.input.columns
-            if rows and (is_new or is_narrow) and len(drawn) < _UNITS_DRAWN:
-                drawn.append(leading)
-                yield unit
 
 
 def check_format(path: PathLike) -> str:
