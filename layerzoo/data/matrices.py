@@ -1,6 +1,7 @@
 """Turning a matrix, naming its columns, and matching those names to a model's."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -24,11 +25,19 @@ from layerzoo.records import Inputs
 _LEAST_SHARED = 0.3
 # In a narrower table, a name that repeats is more likely a mistake.
 _WIDE = 100
+_NAMED = ("label", "row names", "as asked")
+_HEADING = re.compile(
+    r"(?i)0|x|((gene|feature|column|word|term|token|symbol|name|id|var|vocabulary)s?[ _.]?)+"
+)
 
 
 def transposed(dataset: Dataset) -> Dataset:
     """Each column becomes an example. A table's header gives the ids, and its ids the names."""
-    if len(dataset.shape) > 1 or (dataset.schema and not dataset.schema.only_numbers):
+    taken = (
+        c.type == "number" or c.constant is not None or c.reason in _NAMED
+        for c in dataset.schema or ()
+    )
+    if len(dataset.shape) > 1 or not all(taken):
         raise LayerzooError(
             f"Only a matrix of numbers can be transposed, and {dataset.name} is none. If a column "
             "holds the names of the features, name it with --id (id= in Python)."
@@ -79,7 +88,7 @@ def with_names(dataset: Dataset, names: Any, encoding: str | None) -> Dataset:
         turn = ", or transpose the matrix" if abs(len(names) - len(dataset.rows)) <= 1 else ""
         raise LayerzooError(
             f"{origin} has {len(names):,} names for the {count:,} columns of {dataset.name}. Give "
-            f"one for each column{turn}."
+            f"one for each column, with no title{turn}."
         )
     return replace(dataset, names=list(map(str, names)))
 
@@ -151,4 +160,6 @@ def _read_names(path: Path, count: int, encoding: str | None) -> Sequence[str]:
     if table.shape[1] > 1 and not has_index and (table.iloc[:, 1:] != "").any(axis=None):
         raise LayerzooError(f"{path.name} has several columns. Keep the one with the names.")
     names = [name for name in table[int(has_index)].str.strip()[int(has_index) :] if name]
-    return names[1:] if len(names) == count + 1 and not has_index else names
+    # One name too many would shift every column, so only a usual heading is taken for one.
+    headed = len(names) == count + 1 and not has_index and _HEADING.fullmatch(names[0])
+    return names[1:] if headed else names

@@ -22,7 +22,7 @@ from layerzoo.zoo import manifest as manifests
 from layerzoo.zoo.card import card
 from layerzoo.zoo.export import export
 from layerzoo.zoo.names import Ref, check_name
-from layerzoo.zoo.store import locate, writable
+from layerzoo.zoo.store import locate, reading, writable
 
 
 def publish(
@@ -65,8 +65,9 @@ def load(ref: Ref | str) -> Stack | FineTuned:
     """The model at `name`, `name@version` or `name@alias`, on the current backend."""
     store, found = locate(ref)
     folder = store.folder(found)
-    manifest = manifests.read_manifest(folder, found)
-    path = manifests.check_file(folder, manifests.WEIGHTS, manifest, found)
+    with reading(folder):
+        manifest = manifests.read_manifest(folder, found)
+        path = manifests.check_file(folder, manifests.WEIGHTS, manifest, found)
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             weights = {name: np.asarray(archive[name]) for name in archive.files}

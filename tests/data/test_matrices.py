@@ -117,6 +117,11 @@ def test_a_frame_with_a_repeated_symbol_trains_as_its_matrix(named):
 def test_wrong_names_are_refused(named, rng):
     with pytest.raises(lz.LayerzooError, match="299 names for the 300 columns"):
         lz.read(X, names=GENES[1:])
+    Path("names.txt").write_text("\n".join(["ACTB", *GENES]))
+    with pytest.raises(lz.LayerzooError, match="301 names for the 300 columns"):
+        lz.read(X, names="names.txt")
+    with pytest.raises(lz.LayerzooError, match="name it with --id"):
+        lz.read(pd.DataFrame(X.toarray().T).assign(gene=GENES), transpose=True)
     with pytest.raises(lz.LayerzooError, match="transpose the matrix"):
         lz.read(X.T, names=GENES)
     with pytest.raises(lz.LayerzooError, match=r"only 2 of the model's 300.*'ENSG2'.*'G0'"):
