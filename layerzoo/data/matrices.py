@@ -33,11 +33,9 @@ _HEADING = re.compile(
 
 def transposed(dataset: Dataset) -> Dataset:
     """Each column becomes an example. A table's header gives the ids, and its ids the names."""
-    taken = (
-        c.type == "number" or c.constant is not None or c.reason in _NAMED
-        for c in dataset.schema or ()
-    )
-    if len(dataset.shape) > 1 or not all(taken):
+    taken = (c.is_placed or c.reason in _NAMED for c in dataset.schema or ())
+    only_numbers = not dataset.schema or dataset.schema.only_numbers
+    if len(dataset.shape) > 1 or not (only_numbers and all(taken)):
         raise LayerzooError(
             f"Only a matrix of numbers can be transposed, and {dataset.name} is none. If a column "
             "holds the names of the features, name it with --id (id= in Python)."
