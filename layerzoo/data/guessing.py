@@ -23,6 +23,8 @@ _LEAST_COVER = 0.1
 _SENTENCE_WORDS = 4
 # With fewer values than this, a pattern in them may be chance.
 _ENOUGH_VALUES = 20
+# Looking at more distinct values than this would take time, and not change a column's type.
+_VALUES_THAT_DECIDE = 10_000
 # The share of cells like A536 that shows a column of digits to be codes, not mistyped numbers.
 _CODE_SHARE = 0.1
 _ID_NAME = re.compile(
@@ -49,6 +51,9 @@ def guess_type(cells: Cells) -> tuple[str, str]:
         return "number", ""
     filled = ~among(cells.texts, MISSING_VALUE)
     texts, counts = cells.texts.filter(filled), cells.counts[filled]
+    if len(texts) > _VALUES_THAT_DECIDE:
+        commonest = np.argsort(-counts, kind="stable")[:_VALUES_THAT_DECIDE]
+        texts, counts = texts.take(commonest), counts[commonest]
     if not len(texts):
         return ("category" if len(find_levels(cells).names) > 1 else "number"), ""
 

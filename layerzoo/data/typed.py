@@ -127,7 +127,8 @@ def _decide_column(matrix: _Matrix, at: int, told: str | None, may_be_id: bool) 
     values = (parsed := parser.parse(at, column))(_EVERY_ROW)
     parser.check_finite(at, values)
     missing = int(np.isnan(values).sum())
-    reason = guessing.reason_to_leave_out(name, values, may_be_id and not told and kind == "number")
+    may_be_id = may_be_id and kind == "number"
+    reason = None if told else guessing.reason_to_leave_out(name, values, may_be_id)
     if reason:
         is_counter = reason == "id" and not guessing.is_id_name(name)
         keeps_place = kind == "number" and (reason == "constant" or is_counter)

@@ -1,6 +1,7 @@
 """Learning how a stack takes its raw rows: their kind, and each column's treatment."""
 
 import dataclasses
+import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -33,19 +34,7 @@ ScalingChoice = Literal["auto", DataKind, "none"]
 # Medians, shares and codes are learnt from a sample of about this many cells.
 _SAMPLE_CELLS, _FEWEST_ROWS = 2**20, 256
 # What questionnaires and instruments write for "no answer", if it lies far from all real values.
-_CODES = [
-    sign * float(digits)
-    for sign in (1, -1)
-    for n in range(1, 9)
-    for digits in (
-        "9" * n,
-        "9" * n + "8",
-        "9" * n + "7",
-        "9" * n + ".9",
-        "8" + "8" * n,
-        "7" + "7" * n,
-    )
-]
+_CODE = re.compile(r"-?(9+[78]?|9+\.9+|88+|77+)")
 _MOST_CODES = 3
 # On narrower or fuller rows, a dense product is as fast as a sparse one.
 _FEWEST_SPARSE_COLUMNS, _FULLEST_SPARSE = 256, 0.1
@@ -234,16 +223,21 @@ def _cycles(seconds: np.ndarray) -> list[str]:
 
 def _codes(values: np.ndarray) -> list[float]:
     """Values such as 99 that repeat, and lie further from the other values than those are wide."""
-    if not len(values) or not {values.min(), values.max()}.intersection(_CODES):
+    if not len(values) or not (_is_code(values.min()) or _is_code(values.max())):
         return []
     distinct, counts = np.unique(values, return_counts=True)
-    could_be = np.isin(distinct, _CODES) & (counts > 1)
+    could_be = counts > 1
+    could_be[could_be] = [_is_code(value) for value in distinct[could_be]]
     real = distinct[~could_be]
     if len(real) < 2:
         return []
     gaps = np.maximum(distinct - real[-1], real[0] - distinct)
     far = np.flatnonzero(could_be & (gaps >= np.ptp(real)))
     return sorted(distinct[far[np.argsort(-counts[far])][:_MOST_CODES]].tolist())
+
+
+def _is_code(value: float) -> bool:
+    return bool(_CODE.fullmatch(f"{value:.15g}"))
 
 
 def _with_treatments(

@@ -21,8 +21,9 @@ def check_learnable(stack: Stack, dataset: Dataset, summary: Summary) -> None:
             f"The model was pretrained with {dataset.id_name!r} as a feature, so it would learn "
             "from the ids. Pretrain it again with that column as the id."
         )
-    if unused := _unused_columns(stack, dataset) if stack.schema else _unscaled(stack, summary):
-        repair = ", or leave it out with --ignore (ignore= in Python)" if stack.schema else ""
+    left_out = _unused_columns(stack, dataset) if stack.schema else []
+    if unused := left_out or _unscaled(stack, summary):
+        repair = ", or leave it out with --ignore (ignore= in Python)" if left_out else ""
         raise LayerzooError(
             f"The column {abridge(map(repr, unused), 8)} varies in {dataset.name}, but was "
             "constant or empty in pretraining, so the stack cannot use it. Pretrain on rows in "
@@ -59,6 +60,8 @@ def _unscaled(stack: Stack, summary: Summary) -> list[str | int]:
     if bottom.record.input.bounded or bottom.scaling.method == "none":
         return []
     lost = np.flatnonzero((np.asarray(bottom.scaling.gain) == 0) & _vary(summary.sample))
+    if encoder := stack.input_encoder:
+        lost = np.array(encoder.sources)[lost[lost < len(encoder.values)]]
     return [names[at] if names else int(at) for at in lost]
 
 

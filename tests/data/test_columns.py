@@ -246,6 +246,15 @@ def test_a_damaged_table_is_named(name):
             lz.read(name)
 
 
+def test_the_types_that_only_pandas_has():
+    months = pd.period_range("2024-01", periods=4, freq="M")
+    dataset = lz.read(pd.DataFrame({"band": pd.cut([1, 1, 9, 9], [0, 5, 10]), "month": months}))
+    assert dataset.schema["band"].levels == ["(0, 5]", "(5, 10]"]
+    assert cells_of(dataset)[:2, 1].tolist() == seconds("2024-01-01", "2024-02-01")
+    with pytest.raises(lz.LayerzooError, match="Complex"):
+        lz.read(pd.DataFrame({"z": [1j, 2j]}))
+
+
 def test_a_workbook_as_people_keep_it():
     rows = [["Sales"], [], ["shop", "sum"], ["a", 1.125], [None, "2.5"], ["b", "n/a"], ["b", 4]]
     book = openpyxl.load_workbook(workbook([*rows, ["Total", 7.625]], Notes=[["one"], ["two"]]))

@@ -42,6 +42,8 @@ def test_what_numpy_writes_reads_back(options, names):
         ("AAT_ECOLI   0.49  0.29   cp\nACEA_ECOLI  0.07  0.40   im\n", "0 1 2 3", 2),
         ("1,,\n2,3,4\n5,6,8\n", "0 1 2", 3),
         ("#,name,size\n1,x,5\n2,y,3\n", "# name size", 2),
+        ('x\n1\n""\n3\n\n', "x", 3),
+        ("name,2019,2020\nA,1900,2000\nB,7,9\nC,1,3\n", "name 2019 2020", 3),
         ("price\n1,5\n2,25\n", "price", 2),
         ('a, b, c\n1, "x, y", 2\n3, "z", 4\n', "a b c", 2),
         ('a,note\n1,"two, short\nlines"\n2,x\n', "a note", 2),
@@ -63,6 +65,8 @@ def test_the_header_and_the_rows_are_found(text, header, rows):
     [
         (pd.DataFrame(X, columns=range(4000, 3976, -2)).to_csv(index=False), 1),
         (pd.DataFrame(X[:, :2]).to_csv(index=False), 1),
+        ("name,1,2,3\nA,5,1,6\nB,7,9,2\nC,1,3,3\n", 1),
+        ("town,10,25,60\nA,5.5,1,6\nB,7,9.5,2\nC,1,3.1,3\n", 1),
         (SALES.replace("y,4", '"y,4'), 3),
         (SALES.replace("y,", '"y,'), 3),
         ('a,b,note\n1,2,x\n3,4,"big\n5,6,y\n7,8,z\n', 3),

@@ -40,18 +40,30 @@ def table_of_array(values: np.ndarray, source: str, names: list[str] | None = No
 
 
 def _read_pandas(frame: Any, wanted: Wanted) -> Table:
-    import pandas as pd
-
     index, like = frame.index, wanted.like
     asked = {*wanted.named(), *([*(like.names or ()), like.id] if like else ())} - {None}
     for level in index.names:
         if level in asked and level not in frame.columns:
             frame = frame.assign(**{level: index.get_level_values(level)})
-    columns = [
-        to_arrow(column.sparse.to_dense() if isinstance(column.dtype, pd.SparseDtype) else column)
-        for _, column in frame.items()
-    ]
+    columns = [_pandas_column(column) for _, column in frame.items()]
     return Table.of("the DataFrame", [str(name) for name in frame.columns], columns, index=index)
+
+
+def _pandas_column(column: Any) -> Any:
+    """Arrow has no plain type for what is particular to pandas."""
+    import pandas as pd
+
+    if column.dtype.kind == "c":
+        raise LayerzooError(f"Complex data not supported: give {column.name!r} as real columns.")
+    if isinstance(column.dtype, pd.SparseDtype):
+        column = column.sparse.to_dense()
+    elif isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp()
+    elif isinstance(column.dtype, pd.CategoricalDtype | pd.IntervalDtype):
+        column = column.astype("category")
+        if isinstance(column.cat.categories, pd.IntervalIndex | pd.PeriodIndex):
+            column = column.cat.rename_categories(str)
+    return to_arrow(column)
 
 
 def _read_arrow(source: Any, wanted: Wanted) -> Table | None:

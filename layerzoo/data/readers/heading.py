@@ -123,39 +123,56 @@ def _words_recur(row: Row, below: list[list[str]]) -> bool:
 
 
 def _numbers_are_names(row: Row, below: list[list[str]], valued: list[int], certain: bool) -> bool:
-    """Whether a row's numbers are years, dates, wavelengths or pandas's 0, 1, 2. It is refused if
-    they may be and nothing else shows it to be a header."""
+    """Whether a row's numbers are dates, years, or the 0, 1, 2 that pandas calls columns.
+
+    Others that stand out by their order, as wavelengths do, are refused unless something else has
+    made it `certain` that there is a header.
+    """
     positions = [at for at in valued if is_value(row.cells[at])]
     if not positions or not below:
         return False
-    if all(is_date(row.cells[at]) and not is_date(below[-1][at]) for at in positions):
+    names = [row.cells[at] for at in positions]
+    if all(map(is_date, names)) and not any(is_date(below[-1][at]) for at in positions):
         return True
-    first, *others = (_plain_numbers(cells, positions) for cells in (row.cells, *below))
-    if len(first) < len(positions) or not _in_order(first):
+    numbers, *others = (_plain_numbers(cells, positions) for cells in (row.cells, *below))
+    if len(numbers) < len(names) or not _in_order(numbers):
         return False
+    others = [other for other in others if other]
     certain = certain or (not row.cells[0] and all(cells[0] for cells in below))
-    others = [numbers for numbers in others if numbers]
-    counts_up = [row.cells[at] for at in positions] == [str(n) for n in range(len(first))]
+
+    years = _are_years(numbers) and 2 * sum(map(_are_years, others)) < len(others)
+    if years and len(names) > 1:
+        return True
+    counts_from_zero = names == [str(n) for n in range(len(names))]
     recurs = all(any(cells[at] == row.cells[at] for cells in below) for at in positions)
-    if counts_up and (certain or len(first) >= _LONG_RUN or (len(first) > 2 and not recurs)):
+    if counts_from_zero and (certain or len(names) >= _LONG_RUN or (names[2:] and not recurs)):
         return True
-    years = all(n in _YEARS for n in first) and not any(_are_years(other) for other in others)
-    if years and (certain or len(first) > 1):
-        return True
-    alone_in_order = len(first) >= _LONG_RUN and not any(map(_in_order, others))
-    alone_whole = all(row.cells[at].isdecimal() for at in positions) and all(
-        any(n % 1 for n in other) for other in others
-    )
-    evenly_spaced = len({b - a for a, b in itertools.pairwise(first)}) == 1
-    doubtful = alone_in_order or (alone_whole and evenly_spaced and (counts_up or len(first) > 2))
-    if doubtful and certain:
-        return True
-    if len(below) > 2 and (doubtful or years or (counts_up and len(first) > 2)):
+
+    lone_year = years and not any(map(_are_years, others))
+    has_caption = any(map(is_word, row.cells[:COLUMNS_THAT_DECIDE]))
+    if not (lone_year or _stands_out(numbers, others, has_caption)):
+        return False
+    if not certain and len(below) > 2:
         raise LayerzooError(
             f"{row.place} has numbers in steady order, so it may be a header. If so, start its "
             "names with a letter; if it is data, add a header above it."
         )
-    return False
+    return certain
+
+
+def _stands_out(ordered: list[float], others: list[list[float]], has_caption: bool) -> bool:
+    if len(ordered) >= _LONG_RUN and not any(map(_in_order, others)):
+        return True
+    from_zero = ordered == list(range(len(ordered)))
+    counts = len(ordered) > 2 and (from_zero or ordered == list(range(1, len(ordered) + 1)))
+    if counts and (from_zero or has_caption) and others.count(ordered) < len(others) / 2:
+        return True
+    alone_whole = not _has_fractions(ordered) and all(map(_has_fractions, others))
+    return alone_whole and (len(ordered) > 2 or ordered == [0, 1])
+
+
+def _has_fractions(numbers: list[float]) -> bool:
+    return any(number % 1 for number in numbers)
 
 
 def _plain_numbers(cells: list[str], positions: list[int]) -> list[float]:

@@ -87,6 +87,8 @@ def _read(path: Path, layout: Layout, wanted: Wanted) -> Table:
         columns, header = columns[:-1], header and header[:-1]
     about = {"unit": "line", "written": True, "separator": layout.delimiter, "mark": mark}
     table = Table.of(path.name, header, columns, numbers=numbers, **about)
+    if layout.width == 1:
+        table = table.head(len(table) - int(_blank(columns[0])[::-1].argmin()))
     _refuse_stray_quotes(table)
     return table
 
@@ -148,7 +150,9 @@ def _parse(
             ),
             pa.csv.ConvertOptions(column_types=types, null_values=_NULLS, decimal_point=mark),
         ):
-            blanks.append(blank := _blank_rows(batch))
+            # In a single column, an empty line is a missing cell.
+            blank = _blank_rows(batch) if layout.width > 1 else np.zeros(len(batch), bool)
+            blanks.append(blank)
             yield batch.filter(~blank) if blank.any() else batch
 
     try:
