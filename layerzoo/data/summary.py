@@ -3,12 +3,14 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy.sparse
 
 from layerzoo.data.dataset import check_finite
 from layerzoo.data.rows import Rows
+from layerzoo.engine.lookahead import map_ahead
 
 # A sample this large gives medians and deviations well enough, in a tenth of a second.
 _SAMPLE_VALUES, _FEWEST_ROWS, _MOST_ROWS = 2**22, 32, 20_000
@@ -41,13 +43,15 @@ def _extremes(block: scipy.sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
 def summarise(rows: Rows, name: str, names: Sequence[str] | None = None) -> Summary:
     low, high = np.full(rows.columns, np.inf, "float32"), np.full(rows.columns, -np.inf, "float32")
     digest = hashlib.sha256(str(rows.columns).encode())
-    for batch in rows.slices(rows.streaming_size):
+
+    def measure(batch: slice) -> tuple[Any, ...]:
         block = rows.block(batch)
         if scipy.sparse.issparse(block):
-            least, most = _extremes(block)
-            parts = [block.indptr, block.indices, block.data]
-        else:
-            least, most, parts = block.min(axis=0), block.max(axis=0), [block]
+            return batch, block, *_extremes(block), [block.indptr, block.indices, block.data]
+        return batch, block, block.min(axis=0), block.max(axis=0), [block]
+
+    # The next block is measured while this one is hashed.
+    for batch, block, least, most, parts in map_ahead(measure, rows.slices(rows.streaming_size), 2):
         if not np.isfinite([least, most]).all():
             check_finite(block, batch.start, name, names)
         low, high = np.minimum(low, least), np.maximum(high, most)

@@ -18,11 +18,13 @@ from layerzoo.errors import LayerzooError
 class Cells:
     """One column. Text is judged by its distinct values, which are usually few."""
 
-    def __init__(self, values: Any) -> None:
+    def __init__(self, values: Any, declared: bool = True) -> None:
+        """`declared` is whether a dictionary means a category, and is not only a way to be small."""
         values = values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
         self.values = values
-        self.is_categorical = pa.types.is_dictionary(values.type)
-        kind = values.type.value_type if self.is_categorical else values.type
+        self._is_dictionary = pa.types.is_dictionary(values.type)
+        self.is_categorical = self._is_dictionary and declared
+        kind = values.type.value_type if self._is_dictionary else values.type
         self.holds_dates = pa.types.is_timestamp(kind) or pa.types.is_date(kind)
         self.holds_numbers = _is_numeric(kind)
 
@@ -31,7 +33,7 @@ class Cells:
         return not (self.holds_numbers or self.holds_dates)
 
     def decoded(self) -> pa.ChunkedArray:
-        return self.values.cast(self.values.type.value_type) if self.is_categorical else self.values
+        return self.values.cast(self.values.type.value_type) if self._is_dictionary else self.values
 
     def numbers(self) -> np.ndarray:
         """Stored numbers as float64, and stored dates and durations as seconds."""
@@ -43,14 +45,19 @@ class Cells:
 
     @cached_property
     def _encoded(self) -> tuple[pa.Array, np.ndarray]:
-        values = self.decoded()
+        values = (
+            self.values if self._is_dictionary and not self.values.null_count else self.decoded()
+        )
         if pa.types.is_nested(values.type) or isinstance(values.type, pa.BaseExtensionType):
             values = pa.chunked_array([to_arrow(values.to_pylist())])
         values = values.cast(pa.string()) if pa.types.is_null(values.type) else values
         encoded = values.dictionary_encode(null_encoding="encode").combine_chunks()
-        trimmed = _as_text(encoded.dictionary).dictionary_encode()
+        indices = encoded.indices.to_numpy()
+        # A dictionary may hold values that no row has any more.
+        used = np.bincount(indices, minlength=len(encoded.dictionary)) > 0
+        trimmed = _as_text(encoded.dictionary.filter(used)).dictionary_encode()
         codes = trimmed.indices.to_numpy().astype(np.min_scalar_type(len(trimmed)))
-        return trimmed.dictionary, codes[encoded.indices.to_numpy()]
+        return trimmed.dictionary, codes[np.cumsum(used) - 1][indices]
 
     @property
     def texts(self) -> pa.Array:
@@ -68,7 +75,10 @@ class Cells:
         return np.bincount(self.codes, minlength=len(self.texts))
 
     def text(self, row: int) -> str:
-        return _as_text(self.decoded().slice(row, 1).combine_chunks())[0].as_py()
+        return _as_text(Cells(self.values[row : row + 1]).decoded().combine_chunks())[0].as_py()
+
+    def like(self, values: Any) -> "Cells":
+        return Cells(values, self.is_categorical)
 
 
 @dataclass
@@ -104,7 +114,9 @@ class Table:
         check_columns(len(columns), source)
         more.setdefault("numbers", np.arange(len(columns[0])))
         names = None if header is None else list(header)
-        return cls(source, names, [Cells(column) for column in columns], **more)
+        return cls(
+            source, names, [Cells(column, not more.get("separator")) for column in columns], **more
+        )
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -117,20 +129,20 @@ class Table:
         number = self.numbers[row]
         for cells in self.columns if self.separator else ():
             if cells.holds_text:  # A quoted cell may run over several lines.
-                number += pc.sum(pc.count_substring(cells.values[:row], "\n")).as_py() or 0
+                number += pc.count_substring(cells.texts, "\n").to_numpy()[cells.codes[:row]].sum()
         return f"{self.unit} {number}"
 
     def take(self, rows: np.ndarray) -> "Table":
         return replace(
             self,
-            columns=[Cells(cells.values.take(rows)) for cells in self.columns],
+            columns=[cells.like(cells.values.take(rows)) for cells in self.columns],
             numbers=self.numbers[rows],
             index=None if self.index is None else self.index[rows],
         )
 
     def head(self, count: int) -> "Table":
         """The first rows, without copying them."""
-        columns = [Cells(cells.values[:count]) for cells in self.columns]
+        columns = [cells.like(cells.values[:count]) for cells in self.columns]
         return replace(self, columns=columns, numbers=self.numbers[:count])
 
 

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from layerzoo.data import Dataset, Rows, read, spool
+from layerzoo.data import Dataset, Rows, read
 from layerzoo.data.dataset import check_finite
+from layerzoo.data.spool import cache_codes
 from layerzoo.data.summary import Summary
 from layerzoo.engine.rowwise import Rowwise
 from layerzoo.errors import LayerzooError
@@ -52,14 +53,7 @@ def encoded_rows(cells: Rows, encoder: InputEncoder | None) -> Rows:
     if encoder is None:
         return cells
     batches = Rowwise(encoder.encode, [], 16 * encoder.width).batches(cells, "the table")
-    if 4 * len(cells) * encoder.width > spool.MEMORY_BYTES:
-        return spool.cache_codes(batches, encoder.width)
-    # An array of known size is filled several times as fast as one that grows.
-    encoded, done = np.empty((len(cells), encoder.width), "float32"), 0
-    for batch in batches:
-        encoded[done : done + len(batch)] = batch
-        done += len(batch)
-    return Rows(encoded)
+    return cache_codes(batches, encoder.width)
 
 
 def read_for(inputs: Inputs, data: Any, **reading: Any) -> Dataset:

@@ -92,9 +92,8 @@ class DAE(lz.LayerBase):
     def corrupt(self, x: Tensor) -> Tensor:
         if self.noise == "none" or not self.level:
             return x
-        if (
-            self.noise == "masking"
-        ):  # The one noise that leaves zeros, and so sparse rows, as they are.
+        if self.noise in ("masking", None):
+            # This is the one noise that leaves zeros, and so sparse rows, as they are.
             return lz.ops.map_entries(
                 lambda v: ops.where(self._draw_for_each_cell(v) < self.level, 0.0, v), x
             )

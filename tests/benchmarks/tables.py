@@ -87,23 +87,25 @@ def _theirs(path):
     return one_hot(features).fit_transform(features).shape
 
 
-def _measure(job, small, large):
-    job(small)
-    with Measured() as measured:
-        shape = job(large)
-    return f"{shape[0]:,} × {shape[1]}", measured.seconds, measured.gigabytes
+def _measure(job, path):
+    times, memory = [], 0.0
+    for _ in range(4):
+        with Measured() as measured:
+            shape = job(path)
+        times.append(measured.seconds)
+        memory = max(memory, measured.gigabytes)
+    return f"{shape[0]:,} × {shape[1]}", times[0], float(np.median(times[1:])), memory
 
 
 def speed():
-    """Each in a process of its own, which has first read a thousand rows."""
-    header("A million rows of adult", "Encoded", "Seconds", "Peak GB")
+    """Each runs in a process of its own, so that its memory is its own."""
+    header("A million rows of adult", "Encoded", "First call", "Median of 3 more", "Peak GB")
     with tempfile.TemporaryDirectory() as folder:
-        paths = [Path(folder, name) for name in ("small.csv", "large.csv")]
-        for path, rows in zip(paths, (1000, 1_000_000), strict=True):
-            real("adult").sample(rows, replace=True, random_state=0).to_csv(path, index=False)
+        path = Path(folder, "adult.csv")
+        real("adult").sample(1_000_000, replace=True, random_state=0).to_csv(path, index=False)
         for title, job in (("layerzoo", _ours), ("pandas and a ColumnTransformer", _theirs)):
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                row(title, *pool.submit(_measure, job, *paths).result())
+                row(title, *pool.submit(_measure, job, path).result())
 
 
 PARTS = {"quality": quality, "speed": speed}

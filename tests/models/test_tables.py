@@ -298,7 +298,7 @@ def test_a_subset_decides_its_own_schema():
 
 @pytest.mark.slow
 @pytest.mark.skipif("LAYERZOO_TEST_REAL" not in os.environ, reason="no folder of real tables")
-@pytest.mark.parametrize("name", ["credit_data", "ames"])
+@pytest.mark.parametrize("name", ["ames", "hotel_rates"])
 def test_codes_of_real_tables_are_as_useful_as_their_one_hot_input(name):
     from sklearn.model_selection import train_test_split
 

@@ -119,7 +119,10 @@ def _parse(
 ) -> tuple[list[pa.ChunkedArray], np.ndarray]:
     """The columns without their empty rows, and the line of each row."""
     names = [str(at) for at in range(layout.width)]
-    types = {name: pa.float64() if at in plain else pa.string() for at, name in enumerate(names)}
+    types = {
+        name: pa.float64() if at in plain else _text_type([row[at] for row in layout.sample])
+        for at, name in enumerate(names)
+    }
     odd_rows: list[Any] = []
     skipped: list[int] = []
     blanks: list[np.ndarray] = []
@@ -171,6 +174,12 @@ def _parse(
     return columns, np.delete(lines, np.array(skipped, int) - layout.skipped - 1)[~blank]
 
 
+def _text_type(sample: list[str]) -> pa.DataType:
+    """Words that repeat take a quarter of the memory as positions in a dictionary."""
+    repeats = len(set(sample)) < len(sample) / 2
+    return pa.dictionary(pa.int32(), pa.string()) if repeats else pa.string()
+
+
 def _tidied(path: Path, layout: Layout, encoding: str | None) -> pa.NativeFile:
     with open_text(path, encoding) as text:
         blocks = iter(lambda: "".join(text.readlines(_BLOCK_BYTES)), "")
@@ -179,6 +188,8 @@ def _tidied(path: Path, layout: Layout, encoding: str | None) -> pa.NativeFile:
 
 
 def _blank(column: Any) -> np.ndarray:
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(pa.string())
     is_text = column.type == pa.string()
     blank = pc.equal(pc.utf8_trim(column, " \t\x1a"), "") if is_text else column.is_null()
     return blank.to_numpy(zero_copy_only=False)
