@@ -14,6 +14,7 @@ from layerzoo.engine.lookahead import map_ahead
 
 # A sample this large gives medians and deviations well enough, in a tenth of a second.
 _SAMPLE_VALUES, _FEWEST_ROWS, _MOST_ROWS = 2**22, 32, 20_000
+_LONG_ROW = 4096
 
 
 @dataclass
@@ -40,6 +41,17 @@ def _extremes(block: scipy.sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
     return least, most
 
 
+def _dense_extremes(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of each column. NumPy is slow down short rows, so several are first laid side by side."""
+    (rows, columns), abreast = block.shape, _LONG_ROW // block.shape[1]
+    if abreast < 2 or rows < abreast or not block.flags.c_contiguous:
+        return block.min(axis=0), block.max(axis=0)
+    whole = rows - rows % abreast
+    wide, rest = block[:whole].reshape(-1, abreast * columns), block[whole:]
+    least = np.vstack([wide.min(axis=0).reshape(abreast, columns), rest]).min(axis=0)
+    return least, np.vstack([wide.max(axis=0).reshape(abreast, columns), rest]).max(axis=0)
+
+
 def summarise(rows: Rows, name: str, names: Sequence[str] | None = None) -> Summary:
     low, high = np.full(rows.columns, np.inf, "float32"), np.full(rows.columns, -np.inf, "float32")
     digest = hashlib.sha256(str(rows.columns).encode())
@@ -48,7 +60,7 @@ def summarise(rows: Rows, name: str, names: Sequence[str] | None = None) -> Summ
         block = rows.block(batch)
         if scipy.sparse.issparse(block):
             return batch, block, *_extremes(block), [block.indptr, block.indices, block.data]
-        return batch, block, block.min(axis=0), block.max(axis=0), [block]
+        return batch, block, *_dense_extremes(block), [block]
 
     # The next block is measured while this one is hashed.
     for batch, block, least, most, parts in map_ahead(measure, rows.slices(rows.streaming_size), 2):

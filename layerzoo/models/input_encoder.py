@@ -11,6 +11,8 @@ from layerzoo.schema import Column, Schema
 
 # Stands for a missing cell where cells are compared, since NaN equals nothing.
 _MISSING = -np.inf
+# Stands for a level, or a missing cell, that training did not meet.
+_UNMET = np.inf
 
 
 class _Indicator(NamedTuple):
@@ -134,13 +136,15 @@ class InputEncoder:
 
     def _encode_indicators(self, cells: Tensor) -> Tensor:
         sources, values, shares = zip(*self._indicators, strict=True)
-        columns = [self._columns[at] for at in sources]
-        cells = ops.take(cells, np.array(sources), axis=1)
         # A category's cell has no indicator if it lies outside these bounds.
-        lowest = _row([_MISSING if c.flagged or not c.shares else 0 for c in columns])
-        highest = _row([len(c.shares) - 1 if c.shares else np.inf for c in columns])
+        lowest = _row([_MISSING if c.flagged or not c.shares else 0 for c in self._columns])
+        highest = _row([len(c.shares) - 1 if c.shares else np.inf for c in self._columns])
         unmet = ops.logical_or(ops.less(cells, lowest), ops.greater(cells, highest))
-        return ops.where(unmet, _row(shares), ops.cast(ops.equal(cells, _row(values)), "float32"))
+        # Gathering rows is several times as fast as gathering columns.
+        marked = ops.transpose(ops.where(unmet, _UNMET, cells))
+        spread = ops.transpose(ops.take(marked, np.array(sources), axis=0))
+        hits = ops.cast(ops.equal(spread, _row(values)), "float32")
+        return ops.where(ops.equal(spread, _UNMET), _row(shares), hits)
 
     def _encode_cycles(self, cells: Tensor) -> Tensor:
         sources, periods, phases = zip(*self._cycles, strict=True)

@@ -243,7 +243,9 @@ def _is_code(value: float) -> bool:
 def _with_treatments(
     schema: Schema, encoder: InputEncoder, summary: Summary, kind: DataKind | None
 ) -> Schema:
-    coefficients = fit_scaling(summary, "any", kind) if kind == "measurements" else None
+    part = slice(len(encoder.values))
+    values = Summary(summary.low[part], summary.high[part], summary.sample[:, part], "")
+    coefficients = fit_scaling(values, "any", kind) if kind == "measurements" else None
     tamed = coefficients.tamed if coefficients else None
     logged = set() if tamed is None else {encoder.sources[at] for at in np.flatnonzero(tamed)}
     positions = iter(range(len(schema)))
