@@ -10,7 +10,7 @@ import scipy.sparse
 from sklearn import cluster, exceptions, linear_model, metrics, neighbors
 
 from layerzoo.data import Dataset
-from layerzoo.data.summary import summarise
+from layerzoo.data.summary import summarise_input
 from layerzoo.errors import LayerzooError
 from layerzoo.models.finetuned import FineTuned
 from layerzoo.models.model import Model
@@ -70,10 +70,7 @@ def evaluate(
 def _warn_of_training_rows(model: FineTuned, dataset: Dataset) -> None:
     if len(dataset.rows) < model.provenance.rows:
         return
-    if (
-        summarise(model.rows_of(dataset), dataset.name, dataset.names).fingerprint
-        == model.provenance.fingerprint
-    ):
+    if summarise_input(dataset, model.rows_of(dataset)).fingerprint == model.provenance.fingerprint:
         warnings.warn(
             "These are the rows that the model was fine-tuned on, so its error on new rows will be "
             "higher. Evaluate it on rows that it has not seen.",

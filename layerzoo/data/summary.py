@@ -2,13 +2,13 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from layerzoo.data.dataset import check_finite
+from layerzoo.data.dataset import Dataset, check_finite
 from layerzoo.data.rows import Rows
 from layerzoo.engine.lookahead import map_ahead
 
@@ -52,7 +52,22 @@ def _dense_extremes(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return least, np.vstack([wide.max(axis=0).reshape(abreast, columns), rest]).max(axis=0)
 
 
-def summarise(rows: Rows, name: str, names: Sequence[str] | None = None) -> Summary:
+def summarise_input(dataset: Dataset, rows: Rows) -> Summary:
+    """`rows` are the dataset's, as a bottom stage takes them. The fingerprint of a table that was
+    expanded is that of its cells, which are far fewer."""
+    if rows.columns == dataset.rows.columns:
+        return summarise(rows, dataset.name, dataset.names)
+    digest = hashlib.sha256(str(rows.columns).encode())
+    cells = dataset.rows
+    for batch in cells.slices():
+        block = cells.dense(batch) if cells.expands else cells.raw(batch)
+        digest.update(np.ascontiguousarray(block).data)
+    return replace(summarise(rows, dataset.name, hashed=False), fingerprint=digest.hexdigest())
+
+
+def summarise(
+    rows: Rows, name: str, names: Sequence[str] | None = None, hashed: bool = True
+) -> Summary:
     low, high = np.full(rows.columns, np.inf, "float32"), np.full(rows.columns, -np.inf, "float32")
     digest = hashlib.sha256(str(rows.columns).encode())
 
@@ -67,7 +82,7 @@ def summarise(rows: Rows, name: str, names: Sequence[str] | None = None) -> Summ
         if not np.isfinite([least, most]).all():
             check_finite(block, batch.start, name, names)
         low, high = np.minimum(low, least), np.maximum(high, most)
-        for part in parts:
+        for part in parts if hashed else ():
             digest.update(np.ascontiguousarray(part).data)
     count = min(max(_FEWEST_ROWS, _SAMPLE_VALUES // rows.columns), _MOST_ROWS)
     return Summary(low, high, rows.sample(count).dense(slice(None)), digest.hexdigest())

@@ -9,7 +9,7 @@ import keras
 from keras import ops
 
 from layerzoo.data import Rows
-from layerzoo.data.summary import summarise
+from layerzoo.data.summary import summarise_input
 from layerzoo.engine.feed import Examples
 from layerzoo.engine.guard import guarded
 from layerzoo.errors import LayerzooError
@@ -63,7 +63,7 @@ def distill(
             f"{_WIDEST_CODES:,}. Put a narrow layer on top of the stack."
         )
     dataset = teacher.read(x)
-    summary = summarise(rows := teacher.rows_of(dataset), dataset.name, dataset.names)
+    summary = summarise_input(dataset, rows := teacher.rows_of(dataset))
     epochs = check_value("epochs", epochs, Count | None) or max(
         _LEAST_EPOCHS, math.ceil(_LEAST_STEPS / math.ceil(len(rows) / _BATCH_SIZE))
     )

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from layerzoo.data import Dataset
-from layerzoo.data.summary import summarise
+from layerzoo.data.summary import summarise_input
 from layerzoo.engine.gradients import Optimizer
 from layerzoo.engine.guard import guarded
 from layerzoo.errors import LayerzooError
@@ -81,7 +81,7 @@ def finetune(
     given = as_model(stack)
     source = encoder_of(given)
     dataset = source.read(x, label, id, None if y is x else y, **reading)
-    summary = summarise(source.rows_of(dataset), dataset.name, dataset.names)
+    summary = summarise_input(dataset, source.rows_of(dataset))
     if source.architecture.inputs.kind == "counts":
         finite_check(dataset, counts=True)(summary.low[None], 0)
     check_learnable(source, dataset, summary)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from layerzoo.data import Dataset, Rows
 from layerzoo.data.dates import CYCLES, DAY
-from layerzoo.data.summary import Summary, summarise
+from layerzoo.data.summary import Summary, summarise, summarise_input
 from layerzoo.errors import LayerzooError, abridge
 from layerzoo.layers.hints import InputRange
 from layerzoo.models.input_encoder import InputEncoder
@@ -87,7 +87,7 @@ def take_in(dataset: Dataset, scaling: str) -> Intake:
         schema = _fitted(schema, dataset.rows, scaling)
         encoder = InputEncoder(schema, origin)
     rows = encoded_rows(dataset.rows.centred(origin), encoder)
-    summary = summarise(rows, dataset.name, None if encoder else dataset.names)
+    summary = summarise_input(dataset, rows)
     chosen: Any = detect_kind(summary) if scaling == "auto" else scaling
     kind: DataKind | None = None if chosen == "none" else chosen
     _check_counts(dataset, summary, kind, guessed=scaling == "auto")
