@@ -1,6 +1,7 @@
 """Learning how a stack takes its raw rows: their kind, and each column's treatment."""
 
 import dataclasses
+import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 
 from layerzoo.data import Dataset, Rows
 from layerzoo.data.dates import CYCLES, DAY
-from layerzoo.data.summary import Summary, summarise
+from layerzoo.data.summary import Summary, summarise, summarise_input
 from layerzoo.errors import LayerzooError, abridge
 from layerzoo.layers.hints import InputRange
 from layerzoo.models.input_encoder import InputEncoder
@@ -33,19 +34,7 @@ ScalingChoice = Literal["auto", DataKind, "none"]
 # Medians, shares and codes are learnt from a sample of about this many cells.
 _SAMPLE_CELLS, _FEWEST_ROWS = 2**20, 256
 # What questionnaires and instruments write for "no answer", if it lies far from all real values.
-_CODES = [
-    sign * float(digits)
-    for sign in (1, -1)
-    for n in range(1, 9)
-    for digits in (
-        "9" * n,
-        "9" * n + "8",
-        "9" * n + "7",
-        "9" * n + ".9",
-        "8" + "8" * n,
-        "7" + "7" * n,
-    )
-]
+_CODE = re.compile(r"-?(9+[78]?|9+\.9+|88+|77+)")
 _MOST_CODES = 3
 # On narrower or fuller rows, a dense product is as fast as a sparse one.
 _FEWEST_SPARSE_COLUMNS, _FULLEST_SPARSE = 256, 0.1
@@ -98,7 +87,7 @@ def take_in(dataset: Dataset, scaling: str) -> Intake:
         schema = _fitted(schema, dataset.rows, scaling)
         encoder = InputEncoder(schema, origin)
     rows = encoded_rows(dataset.rows.centred(origin), encoder)
-    summary = summarise(rows, dataset.name, None if encoder else dataset.names)
+    summary = summarise_input(dataset, rows)
     chosen: Any = detect_kind(summary) if scaling == "auto" else scaling
     kind: DataKind | None = None if chosen == "none" else chosen
     _check_counts(dataset, summary, kind, guessed=scaling == "auto")
@@ -234,10 +223,11 @@ def _cycles(seconds: np.ndarray) -> list[str]:
 
 def _codes(values: np.ndarray) -> list[float]:
     """Values such as 99 that repeat, and lie further from the other values than those are wide."""
-    if not len(values) or not {values.min(), values.max()}.intersection(_CODES):
+    if not len(values) or not (_is_code(values.min()) or _is_code(values.max())):
         return []
     distinct, counts = np.unique(values, return_counts=True)
-    could_be = np.isin(distinct, _CODES) & (counts > 1)
+    could_be = counts > 1
+    could_be[could_be] = [_is_code(value) for value in distinct[could_be]]
     real = distinct[~could_be]
     if len(real) < 2:
         return []
@@ -246,10 +236,16 @@ def _codes(values: np.ndarray) -> list[float]:
     return sorted(distinct[far[np.argsort(-counts[far])][:_MOST_CODES]].tolist())
 
 
+def _is_code(value: float) -> bool:
+    return bool(_CODE.fullmatch(f"{value:.15g}"))
+
+
 def _with_treatments(
     schema: Schema, encoder: InputEncoder, summary: Summary, kind: DataKind | None
 ) -> Schema:
-    coefficients = fit_scaling(summary, "any", kind) if kind == "measurements" else None
+    part = slice(len(encoder.values))
+    values = Summary(summary.low[part], summary.high[part], summary.sample[:, part], "")
+    coefficients = fit_scaling(values, "any", kind) if kind == "measurements" else None
     tamed = coefficients.tamed if coefficients else None
     logged = set() if tamed is None else {encoder.sources[at] for at in np.flatnonzero(tamed)}
     positions = iter(range(len(schema)))
