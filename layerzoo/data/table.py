@@ -19,7 +19,7 @@ class Cells:
     """One column. Text is judged by its distinct values, which are usually few."""
 
     def __init__(self, values: Any, declared: bool = True) -> None:
-        """`declared` is whether a dictionary means a category, and is not only a way to be small."""
+        """`declared` is whether a dictionary means a category, and does not just save memory."""
         values = values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
         self.values = values
         self._is_dictionary = pa.types.is_dictionary(values.type)
