@@ -30,6 +30,8 @@ def pytest_configure(config):
     os.environ["XDG_CACHE_HOME"] = f"{folder.name}/cache"
     os.environ["LAYERZOO_HOME"] = f"{folder.name}/zoo"
     os.environ["LAYERZOO_PRECISION"] = "float32"
+    # Workers already fill the cores, and threads that wait for each other would only spin.
+    os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.hookimpl(trylast=True)

@@ -64,7 +64,9 @@ def check_scale(inputs: Inputs, dataset: Dataset) -> None:
                 f"{peak:g}. Divide it as the training data was, for pixels by 255."
             )
         below = (sample < inputs.low - span / 3).mean() >= _SHARE_BELOW
-    above = np.median(np.quantile(sample, 0.9, axis=1)) > inputs.high + _FAR_ABOVE * span
+    # Most rows must be far out. One odd row beside an ordinary one is no change of scale.
+    far = np.quantile(sample, 0.9, axis=1) > inputs.high + _FAR_ABOVE * span
+    above = far.mean() > 0.5
     if varied and (below or above):
         raise LayerzooError(
             f"The model was trained on {trained}, and {dataset.name} runs from {least:.3g} to "

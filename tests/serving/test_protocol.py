@@ -139,7 +139,6 @@ def test_every_kind_of_model_answers_as_in_python(server, service, models, name,
     np.testing.assert_allclose(np.reshape(found, expected.shape), expected, rtol=1e-3, atol=1e-3)
 
 
-@pytest.mark.xfail(strict=True, reason="exports have no signature `records` yet")
 def test_a_table_is_served_by_its_column_names(server, models):
     table = TABLE[:3].mask(np.eye(3, 2, dtype=bool))
     expected = models[0]["table"][0].transform(table)

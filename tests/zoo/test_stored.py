@@ -25,10 +25,11 @@ def test_every_format_opens(number, monkeypatch):
     folder = STORED / f"format-{number}"
     monkeypatch.setenv("LAYERZOO_HOME", str(folder))
     expected = dict(np.load(folder / "expected.npz"))
-    rows = expected.pop("rows")
+    usual_rows = expected.pop("rows")
     assert expected.keys() == {v["name"] for v in lz.zoo.list() if not v["bundled"]}
     for name, outputs in expected.items():
         model = lz.zoo.load(lz.zoo.verify(name))
+        rows = next(folder.glob(f"{name}-rows.*"), usual_rows)
         np.testing.assert_allclose(bundle.outputs_of(model, rows), outputs, rtol=1e-3, atol=1e-3)
 
 
