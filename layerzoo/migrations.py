@@ -31,6 +31,10 @@ def _from_format_1(stored: Stored, arrays: dict[str, Any]) -> None:
     stages, head = architecture["stages"], architecture["head"]
     widths = [stage["input"]["columns"] for stage in stages[1:]] + [architecture["units"]]
     for stage, width in zip(stages, widths, strict=True):
+        # `sne` was a linear projection.
+        if (stage["layer"], stage["package"]) == ("sne", "layerzoo"):
+            stage["layer"] = "linear"
+            stage["config"] = {name: stage["config"][name] for name in ("units", "seed")}
         # A script's class was known only by its layer's name.
         stage["class_name"] = stage["layer"]
         # A layer with a unit for each row did not count as holding its rows.
@@ -64,13 +68,13 @@ def _numbered(architecture: Any, provenance: Any) -> Stored:
     return {"format": 1, "architecture": architecture, "provenance": provenance}
 
 
-def _forward(old: str, new: str, name: str) -> None:
+def _forward(old: str, new: str, name: str, new_name: str | None = None) -> None:
     """Let a pickle find a name in a module that has moved, without importing Keras until then."""
 
     def find(wanted: str) -> Any:
         if wanted != name:
             raise AttributeError(wanted)
-        return getattr(importlib.import_module(new), name)
+        return getattr(importlib.import_module(new), new_name or name)
 
     sys.modules[old] = ModuleType(old)
     vars(sys.modules[old])["__getattr__"] = find
@@ -78,3 +82,4 @@ def _forward(old: str, new: str, name: str) -> None:
 
 _forward("layerzoo.base", "layerzoo.layers.base", "_restore")
 _forward("layerzoo.dense", "layerzoo.layers.dense", "Dense")
+_forward("layerzoo_drm.sne", "layerzoo.layers.dense", "LinearSNE", "Linear")

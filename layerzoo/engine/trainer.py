@@ -50,6 +50,7 @@ class Trainer:
         epochs: int,
         batch_size: int | None,
         seed: int,
+        elementwise: bool = False,
     ) -> None:
         self._step, self._variables = step, list(variables)
         self._title, self._epochs, self._seed = title, epochs, seed
@@ -57,7 +58,9 @@ class Trainer:
         self._total = epochs * self._feed.steps
         volume = epochs * len(examples.rows) * examples.rows.row_bytes
         is_long = self._total >= _LONG_JOB_STEPS or volume >= _LONG_JOB_BYTES
-        self._compiled = backend.compile_training(self._steps, self._feed.batch_size, is_long)
+        self._compiled = backend.compile_training(
+            self._steps, self._feed.batch_size, is_long, elementwise
+        )
         self._state = backend.replicate([variable.value for variable in self._variables])
         self._names: list[str] = []
         self._first_loss: float | None = None

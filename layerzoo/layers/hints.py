@@ -26,6 +26,8 @@ class Hints:
         accepts_sparse_batches: Whether raw rows that are mostly zero arrive as a `SparseBatch`.
         differentiable: Whether fine-tuning can pass a gradient through `call`.
         stores_training_rows: Whether training rows can be read from the weights.
+        elementwise: Whether a step is mostly arithmetic on single cells, and few matrix products.
+            XLA then speeds it up so much that it is always used.
         units: The width of the codes.
         epochs: Passes over the data. By default `usual_epochs`, or more if small data would
             otherwise get fewer than `min_steps` updates.
@@ -40,6 +42,7 @@ class Hints:
     accepts_sparse_batches = False
     differentiable = True
     stores_training_rows = False
+    elementwise = False
 
     units: Any = None
     epochs: Any = None

@@ -1,6 +1,6 @@
 """What the core needs of a layer."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, Self, runtime_checkable
 
 Tensor = Any
@@ -54,6 +54,9 @@ class TrainingData(Protocol):
 
     def codes(self) -> Any:
         """The layer's codes of all rows, as it encodes now."""
+
+    def apply(self, function: Callable[[Any], Any], indices: Any) -> Any:
+        """A function of a batch, compiled like `call`, over the rows at these positions."""
 
 
 @runtime_checkable

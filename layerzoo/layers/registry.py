@@ -12,7 +12,7 @@ import pluggy
 from layerzoo.errors import LayerzooError, unknown
 from layerzoo.layers import hooks
 from layerzoo.layers.base import LayerBase
-from layerzoo.layers.dense import Dense
+from layerzoo.layers.dense import Dense, Linear
 from layerzoo.layers.protocol import PretrainableLayer, can_learn
 from layerzoo.layers.specs import parse_spec
 from layerzoo.options import REQUIRED, Option, options_of
@@ -39,8 +39,8 @@ class Entry:
         return self.make.options() if is_based else options_of(self.make.__init__)  # type: ignore
 
 
-# Distillation builds its stacks from this. It cannot be pretrained, so no spec names it.
-_DENSE = Entry("dense", Dense, hooks.PROJECT)
+# Stored models may hold these. They cannot be pretrained, so no spec names them.
+_PLAIN = (Entry("dense", Dense, hooks.PROJECT), Entry("linear", Linear, hooks.PROJECT))
 
 
 @dataclass
@@ -116,7 +116,7 @@ def layer(spec: str, /, **options: Any) -> Any:
 
 def entry_of(layer_class: type) -> Entry:
     """How a stored model names this class: as registered, or else by the class's own name."""
-    for entry in (*plugins().entries, _DENSE):
+    for entry in (*plugins().entries, *_PLAIN):
         if entry.make is layer_class:
             return entry
     return Entry(layer_class.__name__, layer_class, None)
@@ -125,7 +125,7 @@ def entry_of(layer_class: type) -> Entry:
 def stored_class(record: StageRecord) -> type[PretrainableLayer]:
     """The class that a stored model names. It is looked up, never imported."""
     name, package = record.layer, record.package
-    candidates = [e for e in (*plugins().entries, _DENSE) if e.name == name and not e.is_recipe]
+    candidates = [e for e in (*plugins().entries, *_PLAIN) if e.name == name and not e.is_recipe]
     for entry in candidates:
         if entry.package == package or len(candidates) == 1:
             return entry.make  # type: ignore[return-value]

@@ -1,6 +1,6 @@
 """Training one stage on the rows below it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import keras
@@ -13,6 +13,7 @@ from layerzoo.engine.backends import backend
 from layerzoo.engine.checkpoint import Checkpoint, Curves
 from layerzoo.engine.feed import Examples
 from layerzoo.engine.gradients import Descent, variables_used
+from layerzoo.engine.rowwise import Rowwise
 from layerzoo.engine.trainer import DivergedError, Trainer
 from layerzoo.layers.hints import hints_of
 from layerzoo.layers.protocol import HasEnd, HasLoss, HasStart, HasStep, Tensor, trains_by_steps
@@ -48,6 +49,12 @@ class StageData:
 
     def codes(self) -> Any:
         return self._stage.encode(self._rows, self._title).read(slice(None))
+
+    def apply(self, function: Callable[[Any], Any], indices: Any) -> Any:
+        stage = self._stage
+        run = Rowwise(lambda x: function(stage.prepare(x)), stage.variables, stage.working_bytes())
+        batches = run.batches(self._rows.subset(indices), self._title)
+        return keras.tree.map_structure(lambda *parts: np.concatenate(parts), *batches)
 
 
 def train(
@@ -97,6 +104,7 @@ def _trainer(stage: Stage, level: Level, rows: Rows) -> Trainer:
         epochs=hints.epochs_for(level.input.rows),
         batch_size=hints.batch_size,
         seed=level.seed,
+        elementwise=hints.elementwise,
     )
 
 

@@ -6,14 +6,13 @@ from typing import Any
 import layerzoo as lz
 from layerzoo_drm import recipes
 from layerzoo_drm.drm import DRM
-from layerzoo_drm.sne import LinearSNE
 
-__all__ = ["DRM", "LinearSNE"]
+__all__ = ["DRM"]
 
 
 @lz.hookimpl
 def layerzoo_layers() -> dict[str, type]:
-    return {"drm": DRM, "sne": LinearSNE}
+    return {"drm": DRM}
 
 
 @lz.hookimpl

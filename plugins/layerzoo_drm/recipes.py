@@ -5,7 +5,6 @@ from typing import Any
 import layerzoo as lz
 from layerzoo.options import Units
 from layerzoo_drm.drm import DRM
-from layerzoo_drm.sne import LinearSNE
 
 _PAPER_K_MAX = (2000, 1000, 500, 250, 125, 100)
 _LINEAR_UNITS = 50
@@ -71,4 +70,4 @@ def _narrowing(
     if components > _DRAWN_DIMENSIONS:
         return [*layers, lz.layer("pca", units=components, sample=max(6000, 4 * components))]
     kept = min(_CLUSTER_UNITS, profile.rows)
-    return [*layers, lz.layer("pca", units=kept, sample=6000), LinearSNE(components)]
+    return [*layers, lz.layer("pca", units=kept, sample=6000), lz.layer("sne", units=components)]

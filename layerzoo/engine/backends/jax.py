@@ -94,7 +94,9 @@ def localise(values: Any) -> Any:
     )
 
 
-def compile_training(function: Callable[..., Any], batch_size: int, is_long: bool) -> Any:
+def compile_training(
+    function: Callable[..., Any], batch_size: int, is_long: bool, elementwise: bool
+) -> Any:
     placement = {"out_shardings": _layout()} if shard_count() > 1 else {}
     return jax.jit(function, **placement)
 

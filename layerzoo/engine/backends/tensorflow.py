@@ -66,7 +66,9 @@ def localise(values: Any) -> Any:
     return values
 
 
-def compile_training(function: Callable[..., Any], batch_size: int, is_long: bool) -> Any:
+def compile_training(
+    function: Callable[..., Any], batch_size: int, is_long: bool, elementwise: bool
+) -> Any:
     # XLA fuses the many small operations of a small batch, which repays its compilation in a long
     # job. oneDNN's products are the faster ones on large batches, and in bfloat16.
     repays = batch_size <= _LARGEST_FUSED_BATCH and is_long and not has_fast_bfloat16()
@@ -78,7 +80,7 @@ def compile_training(function: Callable[..., Any], batch_size: int, is_long: boo
         if traced is None:
             signature = keras.tree.traverse(_any_number_of_entries, arguments)
             ragged = any(isinstance(part, tf.TensorSpec) for part in keras.tree.flatten(signature))
-            fuse = (has_gpu() or repays) and not ragged  # XLA has no sparse product.
+            fuse = (has_gpu() or elementwise or repays) and not ragged  # XLA has no sparse product.
             compiled = tf.function(function, jit_compile=fuse, autograph=False)
             traced = compiled.get_concrete_function(*signature)
             if fuse and not traced.captured_inputs:

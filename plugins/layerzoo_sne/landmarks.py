@@ -1,0 +1,99 @@
+"""The training rows that a map keeps, and the search for the nearest of them."""
+
+import math
+from typing import Literal
+
+import keras
+import numpy as np
+from keras import ops
+
+import layerzoo as lz
+from layerzoo import Tensor
+
+Similarity = Literal["euclidean", "cosine"]
+
+# A maximum is much cheaper than a ranking, so only the best bundles of this size are ranked.
+_BUNDLE = 32
+# In units of a typical row's length. Rows are held within this, so that no square overflows.
+_FURTHEST = 1e6
+# The score of a slot that holds no landmark, or a second copy of one. No row scores as low.
+_NEVER = -1e30
+
+
+class Landmarks(keras.layers.Layer):
+    """Up to `size` distinct rows. `call` gives a row's `count` nearest, by an exact search.
+
+    Rows and landmarks are rounded to 12 bits of their length. Their products are then exact, so
+    equal distances are equal to the last bit, and ties break alike in every batch.
+    """
+
+    def __init__(self, size: int, count: int, columns: int, similarity: Similarity) -> None:
+        super().__init__()
+        self.size, self.count, self.similarity = size, count, similarity
+        self.bundle = min(_BUNDLE, math.isqrt(size // count))
+        self.bundles = math.ceil(size / self.bundle)
+        slots, fixed = self.bundle * self.bundles, {"initializer": "zeros", "trainable": False}
+        self.centre = self.add_weight(shape=(columns,), name="centre", **fixed)
+        self.gains = self.add_weight(shape=(columns,), name="gains", **fixed)
+        self.rows = self.add_weight(shape=(columns, slots), name="rows", **fixed)
+        self.offsets = self.add_weight(shape=(slots,), name="offsets", **fixed)
+        self.built = True
+
+    def store(self, rows: np.ndarray, groups: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+        """Keep the first copy of each row. Returns their positions in `rows`, and their values."""
+        gains = _column_gains(rows, groups)
+        # Medians, because one far row would drag a mean away from all the others.
+        centre = np.median(rows[:1000], axis=0) * (self.similarity == "euclidean")
+        lengths = np.linalg.norm((rows[:1000] - centre.astype("float64")) * gains, axis=1)
+        self.centre.assign(centre)
+        self.gains.assign(gains / (np.median(lengths[lengths > 0]) if lengths.any() else 1))
+
+        rounded = np.asarray(self._rounded(ops.convert_to_tensor(rows))) + 0.0  # −0 becomes 0.
+        as_bytes = rounded.view(f"V{rounded[0].nbytes}")
+        first = np.sort(np.unique(as_bytes, return_index=True)[1])
+        distinct, spare = rounded[first], (0, self.offsets.shape[0] - len(first))
+        self.rows.assign(np.pad(distinct, (spare, (0, 0))).T)
+        squares = np.square(distinct).sum(axis=1)
+        self.offsets.assign(np.pad(-squares / 2, spare, constant_values=_NEVER))
+        return first, distinct
+
+    def call(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The squared distances to the nearest landmarks in rising order, and their numbers."""
+        x = self._rounded(x)
+        scores = ops.add(ops.matmul(x, self.rows), self.offsets)  # (‖x‖² − ‖x − w‖²) / 2
+        # Bundle b has the landmarks b, b + bundles and so on, so the maximum runs along whole rows.
+        peaks = ops.max(ops.reshape(scores, (-1, self.bundle, self.bundles)), axis=1)
+        # Each of the nearest landmarks lies in one of as many best bundles.
+        members = self.bundles * ops.arange(self.bundle, dtype="int32")
+        candidates = ops.top_k(peaks, self.count)[1][:, :, None] + members
+        candidates = ops.reshape(candidates, (-1, self.count * self.bundle))
+        best, chosen = ops.top_k(pick(scores, candidates), self.count)
+        distances = ops.relu(ops.sum(x * x, axis=1, keepdims=True) - 2 * best)
+        return distances, pick(candidates, chosen)
+
+    def _rounded(self, x: Tensor) -> Tensor:
+        x = ops.clip((x - self.centre) * self.gains, -_FURTHEST, _FURTHEST)
+        whole, unit = lz.ops.on_grid(x)
+        if self.similarity == "cosine":
+            lengths = ops.sqrt(ops.sum(whole * whole, axis=1, keepdims=True))
+            whole, unit = lz.ops.on_grid(whole / ops.maximum(lengths, 1.0))
+        return whole * unit
+
+
+def pick(values: Tensor, columns: Tensor) -> Tensor:
+    """`take_along_axis` on the second axis, as one flat gather, which is several times faster."""
+    starts = values.shape[1] * ops.arange(ops.shape(values)[0], dtype="int32")[:, None]
+    return ops.take(ops.reshape(values, (-1, *values.shape[2:])), starts + columns, axis=0)
+
+
+def _column_gains(rows: np.ndarray, groups: tuple[int, ...]) -> np.ndarray:
+    """1, but for the indicators of a table's categories and missing cells, which get a step of 1.
+
+    Standardised, a rare level would lie so far from the others that it alone decided the map.
+    """
+    if not groups:
+        return np.ones(rows.shape[1])
+    low, high = rows.min(axis=0), rows.max(axis=0)
+    two_valued = (low < high) & ((rows == low) | (rows == high)).all(axis=0)
+    shares_a_cell = np.bincount(groups)[list(groups)] > 1
+    return 1 / np.where(two_valued & shares_a_cell, high - low, 1)
