@@ -4,28 +4,35 @@ import math
 from pathlib import Path
 from typing import Any, Literal
 
-import matplotlib as mpl
 import numpy as np
 import pandas as pd
 import scipy.sparse
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sklearn.decomposition import PCA
 
+from layerzoo.analysis.colours import Colouring, colouring, plain
+from layerzoo.analysis.page import map_page
+from layerzoo.analysis.scatter import bare, draw_maps
+from layerzoo.data import Dataset
+from layerzoo.data.columns import fold
+from layerzoo.data.untyped import frame_of_cells
 from layerzoo.errors import LayerzooError
 from layerzoo.files import PathLike, replacing
-from layerzoo.models.finetuned import encoder_of
+from layerzoo.models.finetuned import FineTuned, encoder_of
 from layerzoo.models.model import Model
 from layerzoo.models.stack import Stack
 from layerzoo.options import Count, check_value
+from layerzoo.schema import Schema
 from layerzoo.zoo.names import Ref
 from layerzoo.zoo.publishing import as_model
 
 PlotKind = Literal["map", "layers", "filters"]
 
-_FORMATS = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
-_MOST_IN_LEGEND = 20
+_FORMATS = (".png", ".pdf", ".svg", ".jpg", ".jpeg", ".html")
+# Narrow codes are cheap to hold, so all rows are drawn. Wide ones are costly, and need a PCA.
+_NARROW_UNITS, _MOST_NARROW_ROWS, _MOST_WIDE_ROWS = 16, 1_000_000, 10_000
 _MOST_FILTERS = 144
+_DAYS_A_YEAR = 365.25
 
 
 def plot(
@@ -36,60 +43,140 @@ def plot(
     kind: PlotKind = "map",
     y: Any = None,
     label: Any = None,
+    clusters: Model | Ref | str | None = None,
     id: str | None = None,
-    rows: int = 10_000,
+    rows: int | None = None,
+    title: str | None = None,
+    **reading: Any,
 ) -> Figure:
     """Draw a model, and save the picture if `out` is given.
 
     Args:
-        kind: `"map"` is the codes in two dimensions, coloured by label, and `"layers"` that map
-            after each layer. Wider codes are shown by their first two principal components.
-            `"filters"` is the weights of a dense bottom layer as images, and needs no data.
-        y: The labels, unless the data has its own or `label` names them.
-        rows: The most rows to draw.
+        out: A `.png`, `.pdf`, `.svg` or `.jpg` file. A map can also be an `.html` page, in which
+            one can zoom, and point at a row to see its id and label.
+        kind: `"map"` is the codes in two dimensions, and `"layers"` that map after each layer.
+            Wider codes are shown by their first two principal components. `"filters"` is the
+            weights of a dense bottom layer as images, and needs no data.
+        y: Values to colour by, one for each row.
+        label: A column to colour by, which may be a feature, or a file of labels. By default the
+            data's own labels. A model from `lz.cluster` colours by its clusters.
+        clusters: A classifier, such as `lz.cluster` gives, whose answers colour the rows.
+        rows: The most rows to draw. By default a million of a map, and 10,000 of wide codes.
+        title: By default it names the data and the colours.
+        reading: More options of `lz.read`, such as `encoding`.
     """
-    stack, kind = encoder_of(as_model(model)), check_value("kind", kind, PlotKind)
-    if out is not None and Path(out).suffix.lower() not in _FORMATS:
-        raise LayerzooError(f"Cannot draw to {out}. End its name with {', '.join(_FORMATS)}.")
+    model, kind = as_model(model), check_value("kind", kind, PlotKind)
+    stack, is_page = encoder_of(model), _is_page(out, kind)
     if kind == "filters":
-        figure = _filters(stack)
-    elif data is None:
+        return _saved(_filters(stack, title), out)
+    if data is None:
         raise LayerzooError(f"The plot {kind!r} needs data to map. Give some.")
-    else:
-        dataset = stack.read(data, label, id, y)
-        order = np.random.default_rng(0).permutation(len(dataset.rows))
-        sample = dataset.subset(order[: check_value("rows", rows, Count)])
-        maps = (
-            enumerate(stack.codes_by_depth(sample), 1)
-            if kind == "layers"
-            else [(stack.depth, stack.transform(sample))]
-        )
-        figure = draw_maps({_title(stack, d): _flatten(codes) for d, codes in maps}, sample.labels)
+    if isinstance(y, str) and label is None:
+        label, y = y, None
+    if sum(choice is not None for choice in (y, label, clusters)) > 1:
+        raise LayerzooError("A map has one set of colours. Give only one of label, y and clusters.")
+    if y is None and label is None and clusters is None and _is_clustering(model):
+        clusters = model
+
+    feature = _feature_named(stack, label)
+    dataset = stack.read(data, label if feature is None else None, id, y, **reading)
+    narrow = kind == "map" and stack.units() <= _NARROW_UNITS
+    most = check_value("rows", rows, Count | None) or (
+        _MOST_NARROW_ROWS if narrow else _MOST_WIDE_ROWS
+    )
+    # In random order, so that no class is drawn over the others.
+    chosen = np.random.default_rng(0).permutation(len(dataset.rows))[:most]
+    sample = dataset.subset(chosen)
+    colours = _colours(sample, feature, clusters)
+    title = _title(dataset, len(chosen), colours) if title is None else title
+
+    if kind == "layers":
+        layers = enumerate(stack.codes_by_depth(sample), 1)
+        maps = {_layer_name(stack, depth): _flatten(codes) for depth, codes in layers}
+        return _saved(draw_maps(maps, colours, title), out)
+    points, caption = _flatten(stack.transform(sample)), _caption(stack)
+    if out is not None and is_page:
+        ids = next(ids for ids in (sample.ids, sample.index, chosen) if ids is not None)
+        page = map_page(points, colours, ids, sample.id_name or "row", title, caption)
+        with replacing(out) as draft:
+            draft.write_text(page, "utf-8")
+    return _saved(draw_maps({caption: points}, colours, title), None if is_page else out)
+
+
+def _is_page(out: PathLike | None, kind: PlotKind) -> bool:
+    if out is None:
+        return False
+    if (suffix := Path(out).suffix.lower()) not in _FORMATS:
+        raise LayerzooError(f"Cannot draw to {out}. End its name with {', '.join(_FORMATS)}.")
+    if suffix == ".html" and kind != "map":
+        raise LayerzooError(f"Only a map can be a page. Draw the {kind} to a .png file.")
+    return suffix == ".html"
+
+
+def _saved(figure: Figure, out: PathLike | None) -> Figure:
     if out is not None:
         with replacing(out) as draft:
             figure.savefig(draft, dpi=120)
     return figure
 
 
-def draw_maps(maps: dict[str, np.ndarray], labels: np.ndarray | None) -> Figure:
-    """A panel of 2-D points for each title, with one legend for all."""
-    across = min(len(maps), 3 if len(maps) in (5, 6, 9) else 4)
-    down, side = math.ceil(len(maps) / across), 7 if len(maps) == 1 else 3.4
-    figure = Figure(figsize=(side * across + 1, side * down), layout="constrained")
-    colours, scale = _colours(labels, figure)
-    for position, (title, points) in enumerate(maps.items(), 1):
-        axes = figure.add_subplot(down, across, position)
-        size = float(np.clip(600 * side**2 / len(points), 2, 30))
-        axes.scatter(
-            points[:, 0], points[:, 1], size, colours, linewidths=0, alpha=0.8, rasterized=True
-        )
-        _bare(axes, title)
-    if scale:
-        figure.colorbar(scale, ax=figure.axes, shrink=0.6)
-    return figure
+def _is_clustering(model: Model) -> bool:
+    return isinstance(model, FineTuned) and model.head.names == ["cluster"]
 
 
-def _title(stack: Stack, depth: int) -> str:
+def _feature_named(stack: Stack, label: Any) -> int | None:
+    """The position of the column that `label` names, if the model takes it as a feature."""
+    names = label if isinstance(label, list) else [label]
+    if len(names) != 1 or not isinstance(names[0], str):
+        return None
+    columns = stack.architecture.inputs.names or []
+    alike = [at for at, name in enumerate(columns) if fold(name) == fold(names[0])]
+    at = next((at for at in alike if columns[at] == names[0]), alike[0] if alike else None)
+    return None if at is None or (stack.schema and not stack.schema.placed[at].is_feature) else at
+
+
+def _colours(sample: Dataset, feature: int | None, clusters: Model | Ref | str | None) -> Colouring:
+    if clusters is not None:
+        classifier = as_model(clusters)
+        if not isinstance(classifier, FineTuned) or classifier.classes is None:
+            raise LayerzooError("clusters takes a classifier. Make one with cluster or finetune.")
+        name = "cluster" if _is_clustering(classifier) else "predicted class"
+        return colouring(name, classifier.classify(sample), are_classes=True)
+    if feature is not None and sample.names:
+        return colouring(sample.names[feature], _column(sample, feature))
+    if sample.labels is None:
+        return plain(len(sample.rows))
+    return colouring(next(iter(sample.label_names), "label"), sample.labels)
+
+
+def _column(sample: Dataset, at: int) -> np.ndarray:
+    """A feature's own values: numbers, words, or dates as years."""
+    blocks = (sample.rows.raw(part)[:, [at]] for part in sample.rows.slices())
+    cells = np.vstack([b.toarray() if scipy.sparse.issparse(b) else b for b in blocks])
+    if not sample.schema or (column := sample.schema.placed[at]).type == "number":
+        return cells
+    values = frame_of_cells(cells, Schema([column]), None).iloc[:, 0]
+    if column.type == "date":
+        values = pd.to_datetime(values)
+        values = (values.dt.year + (values.dt.dayofyear - 1) / _DAYS_A_YEAR).round(3)
+    return values.to_numpy()
+
+
+def _title(dataset: Dataset, drawn: int, colours: Colouring) -> str:
+    count = len(dataset.rows)
+    rows = f"{count:,} rows" if drawn == count else f"{drawn:,} of the {count:,} rows"
+    return f"A map of {rows} of {dataset.name}" + f", coloured by {colours.name}" * bool(colours.name)
+
+
+def _caption(stack: Stack) -> str:
+    if stack.units() > 2:
+        return f"The first two principal components of the model's {stack.units():,} codes."
+    if stack.units() == 1:
+        return "From left to right, the model's one code. Heights are random."
+    return "Rows that lie close together are alike. The axes have no units."
+
+
+def _layer_name(stack: Stack, depth: int) -> str:
     return f"Layer {depth}: {stack.stages[depth - 1].record.layer}, {stack.units(depth):,} units"
 
 
@@ -100,38 +187,11 @@ def _flatten(codes: Any) -> np.ndarray:
     if codes.shape[1] > 2 and codes.shape[0] > 2:
         return PCA(2, random_state=0).fit_transform(codes)
     # A single unit is spread out at random, so that its rows do not hide each other.
-    return np.column_stack([codes, np.random.default_rng(0).random(len(codes))])[:, :2]
+    heights = np.ptp(codes) / 2 * np.random.default_rng(0).random(len(codes))
+    return np.column_stack([codes, heights])[:, :2]
 
 
-def _colours(labels: np.ndarray | None, figure: Figure) -> tuple[Any, Any]:
-    """The colour of each row, and the scale for a colour bar if labels are amounts."""
-    if labels is None:
-        return "tab:blue", None
-    values = pd.Series(labels.reshape(len(labels), -1)[:, 0]).infer_objects()
-    if values.dtype.kind in "iuf" and values.nunique() > _MOST_IN_LEGEND:
-        scale = mpl.cm.ScalarMappable(
-            mpl.colors.Normalize(values.min(), values.max()),
-            mpl.colormaps["viridis"].with_extremes(bad="0.85"),
-        )
-        return scale.to_rgba(values.to_numpy("float64")), scale
-    positions, classes = pd.factorize(values.convert_dtypes(), sort=True)
-    palette = mpl.colormaps["tab10" if len(classes) <= 10 else "tab20"]
-    if len(classes) <= _MOST_IN_LEGEND:
-        dots = [
-            mpl.lines.Line2D([], [], marker="o", linestyle="", color=palette(i))
-            for i in range(len(classes))
-        ]
-        legend = figure.legend(
-            dots, [f"{name!s:.30}" for name in classes], loc="outside right center", frameon=False
-        )
-        for text in legend.get_texts():
-            text.set_parse_math(False)
-    return np.where(
-        positions[:, None] < 0, (0.85, 0.85, 0.85, 1), palette(positions % palette.N)
-    ), None
-
-
-def _filters(stack: Stack) -> Figure:
+def _filters(stack: Stack, title: str | None) -> Figure:
     inputs = stack.architecture.inputs
     side = math.isqrt(inputs.columns)
     shape = inputs.shape if len(inputs.shape) > 1 else (side, side)
@@ -154,11 +214,5 @@ def _filters(stack: Stack) -> Figure:
     figure = Figure(figsize=(7, 7 * down / across + 0.3), layout="constrained")
     axes = figure.add_subplot()
     axes.imshow(sheet[:-1, :-1], interpolation="nearest")
-    _bare(axes, f"{len(filters)} filters. {_title(stack, 1)}")
+    bare(axes, title or f"{len(filters)} filters. {_layer_name(stack, 1)}")
     return figure
-
-
-def _bare(axes: Axes, title: str) -> None:
-    axes.set(xticks=[], yticks=[])
-    axes.set_title(title, fontsize=10, parse_math=False)
-    axes.spines[:].set_color("0.8")

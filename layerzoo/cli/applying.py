@@ -182,22 +182,39 @@ def explain(
 @app.command()
 def plot(
     model: ModelRef,
-    out: Annotated[Path, typer.Option("--output", "-o", help="A .png, .pdf or .svg file.")],
+    out: Annotated[Path, typer.Option("--output", "-o", help="A .png, .pdf, .svg or .html file.")],
     data: Annotated[str | None, typer.Argument(help="The data to map. Filters need none.")] = None,
     kind: Annotated[
         str, typer.Option(help="map, layers (the map after each layer) or filters.")
     ] = "map",
-    label: Label = None,
+    label: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN_OR_FILE", help="What to colour by: any column, or labels."),
+    ] = None,
+    clusters: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Colour by this model's clusters.")
+    ] = None,
     id: Id = None,
+    rows: Annotated[int | None, typer.Option(help="The most rows to draw.")] = None,
+    title: str | None = None,
     types: Types = None,
     encoding: Encoding = None,
     names: Names = None,
     transpose: Transpose = False,
 ) -> None:
-    """Draw a map of data, coloured by label, or a layer's filters."""
-    loaded = _load(model)
-    dataset = data and loaded.read(data, label, id, **reading(types, encoding, names, transpose))
-    lz.plot(loaded, dataset, out, kind=kind)  # type: ignore[arg-type]
+    """Draw a map of data, or a layer's filters. In an .html map one can zoom and see ids."""
+    lz.plot(
+        _load(model),
+        data,
+        out,
+        kind=kind,  # type: ignore[arg-type]
+        label=label,
+        clusters=clusters,
+        id=id,
+        rows=rows,
+        title=title,
+        **reading(types, encoding, names, transpose),
+    )
     tell(f"Wrote {out}.")
 
 

@@ -11,9 +11,13 @@ _TINY = 1e-12
 
 
 def attraction(points: Tensor, partners: Tensor, strengths: Tensor) -> Tensor:
-    """Σⱼ pᵢⱼ qᵢⱼ (yᵢ − yⱼ) over a point's partners, where qᵢⱼ = 1 / (1 + ‖yᵢ − yⱼ‖²)."""
+    """Σⱼ pᵢⱼ qᵢⱼ (1 − qᵢⱼ) (yᵢ − yⱼ) over a point's partners, where qᵢⱼ = 1 / (1 + ‖yᵢ − yⱼ‖²).
+
+    t-SNE has no 1 − q. It relaxes the ties of close points, which would draw a cluster as a string.
+    """
     steps = [axis - ops.take(axis, partners, axis=0) for axis in ops.unstack(points)]
-    pulls = strengths / (1 + sum(step * step for step in steps))
+    closeness = _closeness(steps)
+    pulls = strengths * closeness * (1 - closeness)
     return ops.stack([ops.sum(pulls * step, axis=0) for step in steps])
 
 
@@ -25,7 +29,7 @@ def repulsion(points: Tensor, others: Tensor, outline: Tensor, by_distance: floa
     """
     size = points.shape[1]
     steps = [axis - ops.take(axis, others, axis=0)[:, None] for axis in ops.unstack(points)]
-    closeness = 1 / (1 + sum(step * step for step in steps))
+    closeness = _closeness(steps)
     # Each of the others has also met itself, at a closeness of 1.
     total = ops.maximum(ops.sum(closeness) - others.shape[0], _TINY) / size
 
@@ -41,3 +45,7 @@ def anchoring(points: Tensor, anchors: Tensor) -> Tensor:
     points = points - ops.mean(points, axis=1, keepdims=True)
     size, anchors_size = (ops.mean(ops.sum(a * a, axis=0)) + _TINY for a in (points, anchors))
     return (points - ops.sqrt(size / anchors_size) * anchors) / (2 * size)
+
+
+def _closeness(steps: list[Tensor]) -> Tensor:
+    return 1 / (1 + sum(step * step for step in steps))

@@ -40,7 +40,7 @@ class Landmarks(keras.layers.Layer):
         self.built = True
 
     def store(self, rows: np.ndarray, groups: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-        """Keep the first copy of each row. Returns their positions in `rows`, and their values."""
+        """Keep one copy of each row. Returns the landmarks, and the number of each row's own."""
         gains = _column_gains(rows, groups)
         # Medians, because one far row would drag a mean away from all the others.
         centre = np.median(rows[:1000], axis=0) * (self.similarity == "euclidean")
@@ -50,26 +50,25 @@ class Landmarks(keras.layers.Layer):
 
         rounded = np.asarray(self._rounded(ops.convert_to_tensor(rows))) + 0.0  # −0 becomes 0.
         as_bytes = rounded.view(f"V{rounded[0].nbytes}")
-        first = np.sort(np.unique(as_bytes, return_index=True)[1])
-        distinct, spare = rounded[first], (0, self.offsets.shape[0] - len(first))
+        _, first, copy_of = np.unique(as_bytes.ravel(), return_index=True, return_inverse=True)
+        kept = np.sort(first)  # The rows keep their order, which is random.
+        distinct, spare = rounded[kept], (0, self.offsets.shape[0] - len(kept))
         self.rows.assign(np.pad(distinct, (spare, (0, 0))).T)
         squares = np.square(distinct).sum(axis=1)
         self.offsets.assign(np.pad(-squares / 2, spare, constant_values=_NEVER))
-        return first, distinct
+        return distinct, np.searchsorted(kept, first[copy_of])
 
     def call(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The squared distances to the nearest landmarks in rising order, and their numbers."""
         x = self._rounded(x)
         scores = ops.add(ops.matmul(x, self.rows), self.offsets)  # (‖x‖² − ‖x − w‖²) / 2
-        # Bundle b has the landmarks b, b + bundles and so on, so the maximum runs along whole rows.
-        peaks = ops.max(ops.reshape(scores, (-1, self.bundle, self.bundles)), axis=1)
+        bundled = ops.reshape(scores, (-1, self.bundles, self.bundle))
         # Each of the nearest landmarks lies in one of as many best bundles.
-        members = self.bundles * ops.arange(self.bundle, dtype="int32")
-        candidates = ops.top_k(peaks, self.count)[1][:, :, None] + members
-        candidates = ops.reshape(candidates, (-1, self.count * self.bundle))
-        best, chosen = ops.top_k(pick(scores, candidates), self.count)
+        winners = ops.top_k(ops.max(bundled, axis=2), self.count)[1]
+        candidates = ops.reshape(pick(bundled, winners), (-1, self.count * self.bundle))
+        best, chosen = ops.top_k(candidates, self.count)
         distances = ops.relu(ops.sum(x * x, axis=1, keepdims=True) - 2 * best)
-        return distances, pick(candidates, chosen)
+        return distances, pick(winners, chosen // self.bundle) * self.bundle + chosen % self.bundle
 
     def _rounded(self, x: Tensor) -> Tensor:
         x = ops.clip((x - self.centre) * self.gains, -_FURTHEST, _FURTHEST)

@@ -10,8 +10,8 @@ from keras import ops
 import layerzoo as lz
 from layerzoo import Tensor
 from layerzoo.options import Count, Option, Positive
-from layerzoo_sne import forces, graph
-from layerzoo_sne.landmarks import Landmarks, Similarity, pick
+from layerzoo_sne import forces, graph, placing
+from layerzoo_sne.landmarks import Landmarks, Similarity
 
 # A step's program grows with the dimensions, and more than these add nothing to a map.
 Dimensions = Annotated[int, msgspec.Meta(ge=1, le=100)]
@@ -30,9 +30,6 @@ _MOMENTUM, _ENERGY_DECAY = 0.8, 0.95
 # Until each share of the training, attraction is at least this strong, so that clusters gather.
 _EARLY_ATTRACTION = {0.15: 6.0, 0.35: 2.0}
 _LATE_ATTRACTION, _REPULSION_BY_DISTANCE, _ANCHORING = 1.2, 0.7, 0.2
-
-# Neighbours that lie within about this distance in the map count as one place for a new row.
-_REACH, _SHIFTS = 0.6, 3
 
 
 class SNE(lz.LayerBase):
@@ -86,8 +83,8 @@ class SNE(lz.LayerBase):
         return {"landmarks": self.rows_needed(profile) * (8 * profile.row_bytes + moving)}
 
     def working_bytes(self) -> int:
-        placing = 8 * self.units * self.landmarks.count**2
-        return super().working_bytes() + 8 * self.landmarks.size + placing
+        pairs = 8 * self.units * self.landmarks.count**2
+        return super().working_bytes() + 4 * self.landmarks.size + pairs
 
     def build(self, input_shape: tuple[int | None, int]) -> None:
         size = self.rows_needed(self.input_profile)
@@ -95,9 +92,9 @@ class SNE(lz.LayerBase):
         # One more, since a landmark finds itself first.
         count = min(neighbours + 1, size)
         self.landmarks = Landmarks(size, count, input_shape[-1], self.similarity)
-        self.points = self.add_weight(
-            shape=(self.units, size), initializer="zeros", name="points", trainable=False
-        )
+        fixed = {"initializer": "ones", "trainable": False}
+        self.points = self.add_weight(shape=(self.units, size), name="points", **fixed)
+        self.reaches = self.add_weight(shape=(size,), name="reaches", **fixed)
 
         def scratch(name: str, rows: int, dtype: str = "float32") -> keras.Variable:
             return self.add_pretrain_weight((rows, size), name=name, stored=False, dtype=dtype)
@@ -106,36 +103,26 @@ class SNE(lz.LayerBase):
         self.partners, self.strengths = scratch("partners", ties, "int32"), scratch("strengths", ties)
         self.outline = scratch("outline", max(_OUTLINE_AXES, self.units))
         self.velocity, self.energy = scratch("velocity", self.units), scratch("energy", 1)
+        self.numbers = scratch("numbers", 1, "int32")
 
     def call(self, x: Tensor) -> Tensor:
         distances, nearest = self.landmarks.call(x)
-        # A landmark that is the row itself takes all the weight.
-        weights = (distances[:, :1] + 1e-12) / (distances + 1e-12)
         places = ops.take(ops.transpose(self.points), nearest, axis=0)
-        axes = ops.unstack(places, axis=2)
-
-        # A plain mean would leave a row between clusters. So it starts at the densest neighbour,
-        # and climbs from there by mean shift.
-        crowding = _closeness([axis[:, :, None] - axis[:, None, :] for axis in axes])
-        densest = ops.top_k(ops.sum(crowding * weights[:, None, :], axis=2), 1)[1]
-        point = [pick(axis, densest) for axis in axes]
-        for _ in range(_SHIFTS):
-            pulls = weights * _closeness([a - p for a, p in zip(axes, point, strict=True)]) ** 2
-            pulls = pulls / ops.sum(pulls, axis=1, keepdims=True)
-            point = [ops.sum(pulls * axis, axis=1, keepdims=True) for axis in axes]
-        return ops.concatenate(point, axis=1)
+        return placing.place(distances, places, ops.take(self.reaches, nearest, axis=0))
 
     def pretrain_start(self, data: lz.TrainingData) -> None:
         size, seed = self.landmarks.size, self.seed or 0
         chosen = np.random.default_rng(seed).choice(len(data), size, replace=False)
-        first, rows = self.landmarks.store(data.take(chosen), self.input_profile.groups)
+        rows, numbers = self.landmarks.store(data.take(chosen), self.input_profile.groups)
+        self.numbers.assign(numbers[None, np.argsort(chosen)].astype("int32"))
+        first = np.unique(numbers, return_index=True)[1]
         found = data.apply(self.landmarks.call, chosen[first])
-        distances, nearest = (part[:, 1 : len(first)] for part in found)
+        distances, nearest = (part[:, 1 : len(rows)] for part in found)
         partners, strengths = graph.ties(distances, nearest, self.partners.shape[0])
         outline = graph.outline(rows, self.outline.shape[0], seed)
 
         # Where rows repeat, slots are left over. Each shadows a landmark, and is never found.
-        slots = np.arange(size) % len(first)
+        slots = np.arange(size) % len(rows)
         self.partners.assign(partners[:, slots])
         self.strengths.assign(strengths[:, slots])
         self.outline.assign(outline[:, slots])
@@ -146,36 +133,40 @@ class SNE(lz.LayerBase):
         moves = _MOVES_AN_EPOCH * self.epochs_for(self.landmarks.size)
         before = self.points.value
 
-        def move(i: Tensor, state: list[Tensor], rng: Any) -> list[Tensor]:
+        def move(i: Tensor, state: list[Tensor]) -> list[Tensor]:
             points, velocity, energy = state
-            progress = self.progress + ops.cast(i, "float32") / moves
-            gradient = self._gradient(points, progress, rng)
+            done = ops.round(self.progress * moves) + ops.cast(i, "float32")
+            progress = done / moves
+            gradient = self._gradient(points, progress, ops.cast(done, "int32"))
             # Adam, with one scale for all of a point's coordinates, so that no axis is favoured.
             velocity += (1 - _MOMENTUM) * (gradient - velocity)
             energy += (1 - _ENERGY_DECAY) * (ops.mean(gradient**2, axis=0, keepdims=True) - energy)
-            scale = ops.sqrt(energy / (1 - _ENERGY_DECAY ** (progress * moves + 1))) + 1e-12
+            scale = ops.sqrt(energy / (1 - _ENERGY_DECAY ** (done + 1))) + 1e-12
             rate = self.learning_rate * (1 - progress)
             return [points - rate * velocity / scale, velocity, energy]
 
         state = [self.points, self.velocity, self.energy]
-        moved = lz.ops.repeat(_MOVES_AN_EPOCH, move, [v.value for v in state], self.rng)
+        moved = ops.fori_loop(0, _MOVES_AN_EPOCH, move, [variable.value for variable in state])
         for variable, value in zip(state, moved, strict=True):
             variable.assign(value)
         return {"movement": ops.mean(ops.abs(moved[0] - before))}
 
-    def _gradient(self, points: Tensor, progress: Tensor, rng: Any) -> Tensor:
+    def pretrain_end(self, data: lz.TrainingData) -> np.ndarray | None:
+        numbers, points = np.asarray(self.numbers)[0], np.asarray(self.points).T
+        reaches = placing.reaches(points[: numbers.max() + 1], self.landmarks.count)
+        self.reaches.assign(np.resize(reaches, len(points)))
+        # A landmark is placed on its own point.
+        return points[numbers] if len(numbers) == len(data) else None
+
+    def _gradient(self, points: Tensor, progress: Tensor, move: Tensor) -> Tensor:
         size, strength = self.landmarks.size, self.gaps * _LATE_ATTRACTION
         for until, least in _EARLY_ATTRACTION.items():
             strength = ops.maximum(strength, ops.where(progress < until, least, 0.0))
         # The landmarks are in random order, so any run of them is a fair sample.
-        start = keras.random.randint((), 0, size, seed=rng)
-        others = (start + ops.arange(min(_REPELLING_POINTS, size), dtype="int32")) % size
+        count = min(_REPELLING_POINTS, size)
+        others = (move * count + ops.arange(count, dtype="int32")) % size
         return (
             strength * forces.attraction(points, self.partners, self.strengths)
             - forces.repulsion(points, others, self.outline, _REPULSION_BY_DISTANCE)
             + _ANCHORING * forces.anchoring(points, self.outline[: self.units])
         )
-
-
-def _closeness(steps: list[Tensor]) -> Tensor:
-    return _REACH**2 / (_REACH**2 + sum(step * step for step in steps))

@@ -8,6 +8,8 @@ NAMES = (
     "rbm",
     "dae",
     "drm",
+    "maps",
+    "scoreboard",
     "finetune",
     "table1",
     "figure2",
