@@ -4,13 +4,13 @@ import numpy as np
 import scipy.sparse
 
 # A tie weakens with its rank to this power.
-_RANK_DECAY = 0.5
+_RANK_DECAY = 0.8
 # Beyond the neighbour of this rank it also weakens with the squared distance. So a group with few
 # rows is hardly tied to the far strangers that fill up its lists.
 _NEAR_RANK = 3
 # Two rows that each count the other as a neighbour get this many times their tie on top. A row
 # that only one side names is often a hub, which is near to all and would blur the map.
-_MUTUAL_BONUS = 2
+_MUTUAL_BONUS = 4
 # In the outline, no row lies further out than this many times the distance that holds most rows.
 _RIM, _MOST_ROWS = 2, 0.9
 _OUTLINE_SAMPLE = 4000

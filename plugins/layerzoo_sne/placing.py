@@ -6,8 +6,7 @@ from keras import ops
 from layerzoo import Tensor
 from layerzoo_sne.landmarks import pick
 
-# A landmark's weight falls with the row's distance from it to this power.
-_DISTANCE_DECAY = 3
+# Mean shift has all but settled after this many steps.
 _SHIFTS = 3
 _TINY = 1e-12
 
@@ -31,8 +30,8 @@ def place(distances: Tensor, places: Tensor, reaches: Tensor) -> Tensor:
         places: Those landmarks' points, of shape (rows, landmarks, units).
         reaches: Their squared reaches.
     """
-    # A landmark that is the row itself takes all the weight.
-    weights = ((distances[:, :1] + _TINY) / (distances + _TINY)) ** (_DISTANCE_DECAY / 2)
+    # Weights fall with distance⁴, so a landmark that is the row itself takes all the weight.
+    weights = ops.square((distances[:, :1] + _TINY) / (distances + _TINY))
     axes = ops.unstack(places, axis=2)
     between = sum(ops.square(axis[:, :, None] - axis[:, None]) for axis in axes)
     crowds = ops.sum((weights * reaches)[:, None] / (reaches[:, None] + between), axis=2)

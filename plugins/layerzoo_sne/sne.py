@@ -28,8 +28,8 @@ _OUTLINE_AXES = 16
 _MOVES_AN_EPOCH, _REPELLING_POINTS = 10, 64
 _MOMENTUM, _ENERGY_DECAY = 0.8, 0.95
 # Until each share of the training, attraction is at least this strong, so that clusters gather.
-_EARLY_ATTRACTION = {0.15: 6.0, 0.35: 2.0}
-_LATE_ATTRACTION, _REPULSION_BY_DISTANCE, _ANCHORING = 1.2, 0.7, 0.2
+_EARLY_ATTRACTION = {0.12: 8.0, 0.3: 2.0}
+_LATE_ATTRACTION, _REPULSION_BY_DISTANCE, _ANCHORING = 1.8, 0.75, 0.2
 
 
 class SNE(lz.LayerBase):
@@ -51,8 +51,8 @@ class SNE(lz.LayerBase):
     """
 
     batch_size = None
-    learning_rate = 1.0
-    usual_epochs, min_steps = 30, 0
+    learning_rate = 2.0
+    usual_epochs, min_steps = 40, 0
     elementwise = True
     differentiable = False
     stores_training_rows = True
