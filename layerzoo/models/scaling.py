@@ -120,6 +120,9 @@ def detect_kind(summary: Summary) -> DataKind:
     # Columns of 0 and 1 may be indicators, so the others must be many, and mostly zero too.
     others = at_bottom[high != 1]
     if bottom == 0 and many and len(others) >= min(MANY_COLUMNS, varying.sum() / 4):
+        # A short table with fractions has rates and means, whose sum over a row is no depth.
+        if len(others) <= _MOST_MEASUREMENTS and (summary.sample % 1).any():
+            return "measurements"
         sparse = at_bottom.mean() if len(others) > _MOST_MEASUREMENTS else others.mean()
         return "counts" if sparse >= _ZEROS_IN_COUNTS else "measurements"
     return "measurements"
