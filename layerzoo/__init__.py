@@ -23,6 +23,7 @@ _HOMES = {
     "Tensor": "layers.protocol",
     "TrainingData": "layers.protocol",
     "FineTuned": "models.finetuned",
+    "cluster": "training.clustering",
     "distill": "training.distillation",
     "evaluate": "analysis.evaluation",
     "explain": "analysis.explaining",
@@ -57,6 +58,7 @@ if TYPE_CHECKING:
     from layerzoo.models.finetuned import FineTuned
     from layerzoo.models.stack import Stack
     from layerzoo.profile import Profile
+    from layerzoo.training.clustering import cluster
     from layerzoo.training.distillation import distill
     from layerzoo.training.finetune import finetune
     from layerzoo.training.stacker import pretrain, pretrain_transform

@@ -15,6 +15,8 @@ TaskName = Literal["classify", "regress", "reconstruct"]
 
 # The curve that holds the time of each epoch.
 SECONDS = "seconds"
+# The name of the target of a head that finds clusters.
+CLUSTER = "cluster"
 
 
 class Inputs(Struct, frozen=True):

@@ -22,6 +22,7 @@ from layerzoo.models.finetuned import FineTuned, encoder_of
 from layerzoo.models.model import Model
 from layerzoo.models.stack import Stack
 from layerzoo.options import Count, check_value
+from layerzoo.records import CLUSTER
 from layerzoo.schema import Schema
 from layerzoo.zoo.names import Ref
 from layerzoo.zoo.publishing import as_model
@@ -121,7 +122,7 @@ def _saved(figure: Figure, out: PathLike | None) -> Figure:
 
 
 def _is_clustering(model: Model) -> bool:
-    return isinstance(model, FineTuned) and model.head.names == ["cluster"]
+    return isinstance(model, FineTuned) and model.head.names == [CLUSTER]
 
 
 def _feature_named(stack: Stack, label: Any) -> int | None:
@@ -140,7 +141,7 @@ def _colours(sample: Dataset, feature: int | None, clusters: Model | Ref | str |
         classifier = as_model(clusters)
         if not isinstance(classifier, FineTuned) or classifier.classes is None:
             raise LayerzooError("clusters takes a classifier. Make one with cluster or finetune.")
-        name = "cluster" if _is_clustering(classifier) else "predicted class"
+        name = CLUSTER if _is_clustering(classifier) else "predicted class"
         return colouring(name, classifier.classify(sample), are_classes=True)
     if feature is not None and sample.names:
         return colouring(sample.names[feature], _column(sample, feature))

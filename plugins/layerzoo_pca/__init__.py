@@ -29,6 +29,7 @@ class PCA(lz.LayerBase):
         sample: The most rows to learn from. By default as many as fill 256 MB.
         exact: Round dense rows and the axes to 12 bits, so that the codes are the same to the last
             bit in every batch. That matters below a layer that compares them.
+        centre: Whether the mean is subtracted. Without that, this is latent semantic analysis.
 
     Attributes:
         variance: The variance along each axis.
@@ -43,6 +44,7 @@ class PCA(lz.LayerBase):
         whiten: NonNegative = 0.0,
         sample: Count | None = None,
         exact: bool = False,
+        centre: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -51,7 +53,7 @@ class PCA(lz.LayerBase):
                 "The pca options units and components are one setting. Give one of them."
             )
         self.units: Any = units or components
-        self.whiten, self.sample, self.exact = whiten, sample, exact
+        self.whiten, self.sample, self.exact, self.centre = whiten, sample, exact, centre
 
     def defaults_for(self, profile: lz.Profile) -> dict[str, Any]:
         return {"units": self.units or min(_USUAL_UNITS, profile.columns, profile.rows)}
@@ -122,25 +124,31 @@ class PCA(lz.LayerBase):
 
     def _by_scikit_learn(self, rows: Any) -> tuple[np.ndarray, np.ndarray]:
         from sklearn import decomposition
+        from sklearn.utils import extmath
 
+        seed = (self.seed or 0) % 2**32
         if isinstance(rows, lz.SparseCodes):
             rows = lz.to_csr(rows, self.input_profile.columns)
             if np.prod(rows.shape) <= _SMALL_ENOUGH_TO_DENSIFY or self.units == min(rows.shape):
                 rows = rows.toarray()
         else:
             rows = np.asarray(lz.ops.dense(rows))
+        if not self.centre:
+            left, values, axes = extmath.randomized_svd(rows, self.units, random_state=seed)
+            return axes, np.square(values) / len(left)
         self.mean.assign(np.ravel(rows.mean(axis=0, dtype="float64")))
         if (rows.max(axis=0) != rows.min(axis=0)).sum() == 0:
             return np.zeros(0), np.zeros(0)
         if isinstance(rows, np.ndarray):
             # scikit-learn would subtract the mean from sums of squares, which float32 has blurred.
             rows = rows - ops.convert_to_numpy(self.mean)
-        fitted = decomposition.PCA(self.units, random_state=(self.seed or 0) % 2**32).fit(rows)
+        fitted = decomposition.PCA(self.units, random_state=seed).fit(rows)
         return fitted.components_, fitted.explained_variance_
 
     def _by_products(self, rows: lz.SparseBatch) -> tuple[np.ndarray, np.ndarray]:
         """The randomised SVD of Halko, Martinsson and Tropp, which only multiplies by the rows."""
-        self.mean.assign(lz.ops.total(rows, axis=0) / rows.shape[0])
+        if self.centre:
+            self.mean.assign(lz.ops.total(rows, axis=0) / rows.shape[0])
         x, shape = rows - self.mean, (rows.shape[0], self.units + _SPARE_AXES)
         basis = np.random.default_rng(self.seed).standard_normal(shape, "float32")
         for _ in range(_ROUNDS):

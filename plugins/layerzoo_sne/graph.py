@@ -3,6 +3,8 @@
 import numpy as np
 import scipy.sparse
 
+from layerzoo_sne.landmarks import typical_row
+
 # A tie weakens with its rank to this power.
 _RANK_DECAY = 0.8
 # Beyond the neighbour of this rank it also weakens with the squared distance. So a group with few
@@ -10,7 +12,7 @@ _RANK_DECAY = 0.8
 _NEAR_RANK = 3
 # Two rows that each count the other as a neighbour get this many times their tie on top. A row
 # that only one side names is often a hub, which is near to all and would blur the map.
-_MUTUAL_BONUS = 4
+_MUTUAL_BONUS = 5
 # In the outline, no row lies further out than this many times the distance that holds most rows.
 _RIM, _MOST_ROWS = 2, 0.9
 _OUTLINE_SAMPLE = 4000
@@ -54,6 +56,7 @@ def outline(rows: np.ndarray, axes: int, seed: int) -> np.ndarray:
     """
     from sklearn.utils.extmath import randomized_svd
 
+    rows = rows - typical_row(rows)
     lengths = np.linalg.norm(rows, axis=1, keepdims=True)
     if rim := _RIM * np.quantile(lengths, _MOST_ROWS, method="lower"):
         rows = rows * (rim / np.maximum(lengths, rim))

@@ -18,6 +18,7 @@ _BUNDLE = 32
 _FURTHEST = 1e6
 # The score of a slot that holds no landmark, or a second copy of one. No row scores as low.
 _NEVER = -1e30
+_SAMPLE_ROWS = 1000
 
 
 class Landmarks(keras.layers.Layer):
@@ -39,12 +40,14 @@ class Landmarks(keras.layers.Layer):
         self.offsets = self.add_weight(shape=(slots,), name="offsets", **fixed)
         self.built = True
 
-    def store(self, rows: np.ndarray, groups: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-        """Keep one copy of each row. Returns the landmarks, and the number of each row's own."""
-        gains = _column_gains(rows, groups)
-        # Medians, because one far row would drag a mean away from all the others.
-        centre = np.median(rows[:1000], axis=0) * (self.similarity == "euclidean")
-        lengths = np.linalg.norm((rows[:1000] - centre.astype("float64")) * gains, axis=1)
+    def store(self, rows: np.ndarray, gains: np.ndarray) -> np.ndarray:
+        """Keep one copy of each row, and return the number of each row's landmark.
+
+        Args:
+            gains: What each column is multiplied by before rows are compared.
+        """
+        centre = typical_row(rows) * (self.similarity == "euclidean")
+        lengths = np.linalg.norm((rows[:_SAMPLE_ROWS] - centre) * gains, axis=1)
         self.centre.assign(centre)
         self.gains.assign(gains / (np.median(lengths[lengths > 0]) if lengths.any() else 1))
 
@@ -56,7 +59,7 @@ class Landmarks(keras.layers.Layer):
         self.rows.assign(np.pad(distinct, (spare, (0, 0))).T)
         squares = np.square(distinct).sum(axis=1)
         self.offsets.assign(np.pad(-squares / 2, spare, constant_values=_NEVER))
-        return distinct, np.searchsorted(kept, first[copy_of])
+        return np.searchsorted(kept, first[copy_of])
 
     def call(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The squared distances to the nearest landmarks in rising order, and their numbers."""
@@ -85,14 +88,6 @@ def pick(values: Tensor, columns: Tensor) -> Tensor:
     return ops.take(ops.reshape(values, (-1, *values.shape[2:])), starts + columns, axis=0)
 
 
-def _column_gains(rows: np.ndarray, groups: tuple[int, ...]) -> np.ndarray:
-    """1, but for the indicators of a table's categories and missing cells, which get a step of 1.
-
-    Standardised, a rare level would lie so far from the others that it alone decided the map.
-    """
-    if not groups:
-        return np.ones(rows.shape[1])
-    low, high = rows.min(axis=0), rows.max(axis=0)
-    two_valued = (low < high) & ((rows == low) | (rows == high)).all(axis=0)
-    shares_a_cell = np.bincount(groups)[list(groups)] > 1
-    return 1 / np.where(two_valued & shares_a_cell, high - low, 1)
+def typical_row(rows: np.ndarray) -> np.ndarray:
+    """Medians, because one far row would drag a mean away from all the others."""
+    return np.median(rows[:_SAMPLE_ROWS].astype("float64"), axis=0)

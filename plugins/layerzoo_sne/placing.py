@@ -19,7 +19,7 @@ def reaches(points: np.ndarray, count: int) -> np.ndarray:
     return np.square(radii, dtype="float32") + _TINY
 
 
-def place(distances: Tensor, places: Tensor, reaches: Tensor) -> Tensor:
+def place(distances: Tensor, trust: Tensor, places: Tensor, reaches: Tensor) -> Tensor:
     """The spot at which each row's nearest landmarks lie densest.
 
     Their mean would often lie between two clusters. So a row starts on the landmark with the most
@@ -27,11 +27,12 @@ def place(distances: Tensor, places: Tensor, reaches: Tensor) -> Tensor:
 
     Args:
         distances: Squared, from each row to its landmarks, in rising order.
+        trust: A factor for each one's weight.
         places: Those landmarks' points, of shape (rows, landmarks, units).
         reaches: Their squared reaches.
     """
     # Weights fall with distance⁴, so a landmark that is the row itself takes all the weight.
-    weights = ops.square((distances[:, :1] + _TINY) / (distances + _TINY))
+    weights = trust * ops.square((distances[:, :1] + _TINY) / (distances + _TINY))
     axes = ops.unstack(places, axis=2)
     between = sum(ops.square(axis[:, :, None] - axis[:, None]) for axis in axes)
     crowds = ops.sum((weights * reaches)[:, None] / (reaches[:, None] + between), axis=2)

@@ -1,28 +1,41 @@
 """The recommended map."""
 
+import functools
 from typing import Any
 
 import layerzoo as lz
-from layerzoo.options import Positive
+from layerzoo.options import Count, Positive
 from layerzoo_sne.sne import SNE, Dimensions
 
 # Wider rows are cut to their principal components, which drops noise and speeds up the search.
 _WIDEST_ROWS, _PRINCIPAL_UNITS, _PRINCIPAL_SAMPLE = 100, 50, 10_000
 # `sne` weighs a table's categories, which it cannot once `pca` has mixed them with the numbers.
 _WIDEST_TABLE = 1000
+# Counts with fewer entries in a row than this, and than this share of the columns, are like texts.
+_ENTRIES_OF_TEXT, _FILL_OF_TEXT, _TOPICS = 250, 0.01, 100
 
 
-def neighbour_map(profile: lz.Profile, components: Dimensions = 2, gaps: Positive = 1.0) -> list[Any]:
+def neighbour_map(
+    profile: lz.Profile,
+    components: Dimensions = 2,
+    gaps: Positive = 1.0,
+    landmarks: Count | None = None,
+) -> list[Any]:
     """A map that keeps neighbours, clusters and their arrangement. gaps above 1 parts clusters."""
+    layout = functools.partial(SNE, components, gaps, landmarks)
     has_categories = len(set(profile.groups)) < len(profile.groups)
     if profile.columns <= (_WIDEST_TABLE if has_categories else _WIDEST_ROWS):
-        return [SNE(components, gaps)]
-    # In pixels and counts the first components and a row's length are mostly brightness or depth.
-    linear = lz.layer(
-        "pca",
-        units=min(_PRINCIPAL_UNITS, profile.rows),
-        whiten=0.5 if profile.bounded else 0.0,
-        sample=_PRINCIPAL_SAMPLE,
-        exact=True,
-    )
-    return [linear, SNE(components, gaps, similarity="cosine" if profile.bounded else "euclidean")]
+        return [layout()]
+
+    def pca(units: int, **options: Any) -> Any:
+        # Exact products would make sparse rows dense.
+        return lz.layer("pca", units=min(units, profile.rows), exact=not profile.filled, **options)
+
+    if profile.filled and profile.filled < min(_ENTRIES_OF_TEXT, _FILL_OF_TEXT * profile.columns):
+        # Short texts have small codes. Less the mean, they would all point the same way.
+        return [pca(_TOPICS, centre=False), layout(similarity="cosine")]
+    if profile.counts:
+        return [pca(_PRINCIPAL_UNITS), layout(similarity="cosine")]
+    linear = pca(_PRINCIPAL_UNITS, sample=_PRINCIPAL_SAMPLE)
+    # In pixels, a row's length and its first components are mostly brightness and thickness.
+    return [linear, layout(similarity="cosine", whiten=0.5) if profile.bounded else layout()]

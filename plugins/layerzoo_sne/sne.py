@@ -10,7 +10,7 @@ from keras import ops
 import layerzoo as lz
 from layerzoo import Tensor
 from layerzoo.options import Count, Option, Positive
-from layerzoo_sne import forces, graph, placing
+from layerzoo_sne import columns, forces, graph, placing
 from layerzoo_sne.landmarks import Landmarks, Similarity
 
 # A step's program grows with the dimensions, and more than these add nothing to a map.
@@ -23,13 +23,16 @@ _NEIGHBOURS, _ROWS_A_NEIGHBOUR, _FEWEST_NEIGHBOURS = 15, 4, 2
 # A landmark is also tied to some that name it as their neighbour.
 _TIES_A_NEIGHBOUR = 4 / 3
 _OUTLINE_AXES = 16
+_TINY = 1e-12
 
 # The schedule was chosen on twelve real data sets, for neighbours, shape and clusters together.
 _MOVES_AN_EPOCH, _REPELLING_POINTS = 10, 64
+# More epochs keep a few more neighbours, so small data gets what a third of a second allows.
+_ROW_EPOCHS, _FEWEST_EPOCHS, _MOST_EPOCHS = 270_000, 30, 80
 _MOMENTUM, _ENERGY_DECAY = 0.8, 0.95
 # Until each share of the training, attraction is at least this strong, so that clusters gather.
 _EARLY_ATTRACTION = {0.12: 8.0, 0.3: 2.0}
-_LATE_ATTRACTION, _REPULSION_BY_DISTANCE, _ANCHORING = 1.8, 0.75, 0.2
+_LATE_ATTRACTION, _REPULSION_BY_DISTANCE, _ANCHORING = 1.2, 0.72, 0.2
 
 
 class SNE(lz.LayerBase):
@@ -44,7 +47,8 @@ class SNE(lz.LayerBase):
         gaps: Above 1, clusters draw together and the gaps between them widen. Below 1, they
             spread out and show more of their detail.
         landmarks: How many rows are laid out and kept. By default up to 30,000.
-        similarity: With `"cosine"`, the length of a row does not count.
+        similarity: With `"cosine"`, neighbours are found by the angle between rows.
+        whiten: In finding neighbours, 0 keeps each column's variance, and 1 makes all the same.
 
     Attributes:
         points: The landmarks' places, of shape (units, landmarks).
@@ -52,7 +56,6 @@ class SNE(lz.LayerBase):
 
     batch_size = None
     learning_rate = 2.0
-    usual_epochs, min_steps = 40, 0
     elementwise = True
     differentiable = False
     stores_training_rows = True
@@ -63,11 +66,12 @@ class SNE(lz.LayerBase):
         gaps: Positive = 1.0,
         landmarks: Count | None = None,
         similarity: Similarity = "euclidean",
+        whiten: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.units, self.gaps, self.similarity = units, gaps, similarity
-        self.most_landmarks = landmarks
+        self.most_landmarks, self.whiten = landmarks, whiten
 
     @classmethod
     def options(cls) -> dict[str, Option]:
@@ -77,6 +81,9 @@ class SNE(lz.LayerBase):
     def rows_needed(self, profile: lz.Profile) -> int:
         usual = min(_MOST_LANDMARKS, max(_NEIGHBOURS, _LANDMARK_BYTES // profile.row_bytes))
         return min(profile.rows, self.most_landmarks or usual)
+
+    def epochs_for(self, rows: int) -> int:
+        return self.epochs or int(np.clip(_ROW_EPOCHS // rows, _FEWEST_EPOCHS, _MOST_EPOCHS))
 
     def memory_needed(self, profile: lz.Profile) -> dict[str, float]:
         moving = 8 * _REPELLING_POINTS * (self.units + 2)
@@ -95,6 +102,7 @@ class SNE(lz.LayerBase):
         fixed = {"initializer": "ones", "trainable": False}
         self.points = self.add_weight(shape=(self.units, size), name="points", **fixed)
         self.reaches = self.add_weight(shape=(size,), name="reaches", **fixed)
+        self.trust = self.add_weight(shape=(size,), name="trust", **fixed)
 
         def scratch(name: str, rows: int, dtype: str = "float32") -> keras.Variable:
             return self.add_pretrain_weight((rows, size), name=name, stored=False, dtype=dtype)
@@ -108,25 +116,31 @@ class SNE(lz.LayerBase):
     def call(self, x: Tensor) -> Tensor:
         distances, nearest = self.landmarks.call(x)
         places = ops.take(ops.transpose(self.points), nearest, axis=0)
-        return placing.place(distances, places, ops.take(self.reaches, nearest, axis=0))
+        trust, reaches = (ops.take(v, nearest, axis=0) for v in (self.trust, self.reaches))
+        return placing.place(distances, trust, places, reaches)
 
     def pretrain_start(self, data: lz.TrainingData) -> None:
         size, seed = self.landmarks.size, self.seed or 0
         chosen = np.random.default_rng(seed).choice(len(data), size, replace=False)
-        rows, numbers = self.landmarks.store(data.take(chosen), self.input_profile.groups)
+        rows = data.take(chosen)
+        gains = columns.category_gains(rows, self.input_profile.groups)
+        numbers = self.landmarks.store(rows, gains * columns.whitening_gains(rows * gains, self.whiten))
         self.numbers.assign(numbers[None, np.argsort(chosen)].astype("int32"))
         first = np.unique(numbers, return_index=True)[1]
         found = data.apply(self.landmarks.call, chosen[first])
-        distances, nearest = (part[:, 1 : len(rows)] for part in found)
+        distances, nearest = (part[:, 1 : len(first)] for part in found)
         partners, strengths = graph.ties(distances, nearest, self.partners.shape[0])
-        outline = graph.outline(rows, self.outline.shape[0], seed)
+        outline = graph.outline(rows[first] * gains, self.outline.shape[0], seed)
 
         # Where rows repeat, slots are left over. Each shadows a landmark, and is never found.
-        slots = np.arange(size) % len(rows)
+        slots = np.arange(size) % len(first)
         self.partners.assign(partners[:, slots])
         self.strengths.assign(strengths[:, slots])
         self.outline.assign(outline[:, slots])
         self.points.assign(outline[: self.units, slots] / (outline[0].std() or 1))
+        if self.similarity == "cosine" and distances.size:
+            # Among many directions some rows are hubs, close to all, and so say little about any.
+            self.trust.assign(distances.mean(axis=1)[slots] + _TINY)
 
     def pretrain_step(self, x: Tensor) -> dict[str, Tensor]:
         """Move all landmarks a few times. `pretrain_start` has taken what is needed of the rows."""
@@ -141,7 +155,7 @@ class SNE(lz.LayerBase):
             # Adam, with one scale for all of a point's coordinates, so that no axis is favoured.
             velocity += (1 - _MOMENTUM) * (gradient - velocity)
             energy += (1 - _ENERGY_DECAY) * (ops.mean(gradient**2, axis=0, keepdims=True) - energy)
-            scale = ops.sqrt(energy / (1 - _ENERGY_DECAY ** (done + 1))) + 1e-12
+            scale = ops.sqrt(energy / (1 - _ENERGY_DECAY ** (done + 1))) + _TINY
             rate = self.learning_rate * (1 - progress)
             return [points - rate * velocity / scale, velocity, energy]
 

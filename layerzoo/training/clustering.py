@@ -1,0 +1,149 @@
+"""Finding clusters, as a classifier that labels any row with its own."""
+
+import time
+import warnings
+from typing import Any
+
+import msgspec
+import numpy as np
+import scipy.sparse
+from sklearn import cluster as sklearn_cluster
+from sklearn import decomposition, exceptions, metrics, mixture
+
+from layerzoo.data import read
+from layerzoo.data.summary import summarise
+from layerzoo.engine.guard import guarded
+from layerzoo.errors import LayerzooError
+from layerzoo.models.finetuned import FineTuned, encoder_of
+from layerzoo.models.model import Model
+from layerzoo.options import Count, Natural, check_value
+from layerzoo.records import CLUSTER, Head, Provenance, Run
+from layerzoo.training.stacker import pretrain
+from layerzoo.zoo.names import Ref
+from layerzoo.zoo.publishing import as_model
+
+# In ten dimensions clusters need not touch, and more landmarks draw their borders more finely.
+_USUAL_STACK = "map:components=10,landmarks=60000"
+# The mixture is fitted to a sample, with at least this many rows for each cluster.
+_SAMPLE_ROWS, _ROWS_A_CLUSTER, _MOST_CLUSTERS = 20_000, 20, 1000
+_MOST_AXES, _STARTS = 32, 5
+# The number of clusters is sought up to this, on a smaller sample.
+_MOST_FOUND, _SILHOUETTE_ROWS = 64, 3000
+# Kaufman and Rousseeuw see no substantial structure below this mean silhouette.
+_LEAST_SILHOUETTE = 0.25
+
+
+@guarded()
+def cluster(
+    x: Any,
+    clusters: int | None = None,
+    *,
+    stack: Any = None,
+    seed: int = 0,
+    **reading: Any,
+) -> FineTuned:
+    """Group the rows. The result is a classifier whose classes are 0, 1, … from the largest down.
+
+    Gaussians of one shape are fitted to the rows' codes. The head gives each one's probability.
+
+    Args:
+        clusters: How many to find. By default the number that sets them most clearly apart, which
+            is 1 if none does.
+        stack: What gives the codes: a trained model, its `name@version` in the zoo, or layers or
+            a recipe to pretrain on `x`. By default a map in ten dimensions.
+        reading: The options of `lz.read`. Labels are never learnt from.
+
+    >>> cluster("digits", clusters=10).classes
+    array([0, 1, 2, 3, 4, 5, 6, 7, 8, 9])
+    """
+    clusters = check_value("number of clusters", clusters, Count | None)
+    seed = check_value("seed", seed, Natural)
+    is_trained = isinstance(stack, Model | Ref) or (isinstance(stack, str) and "@" in stack)
+    given = as_model(stack) if is_trained else None
+    dataset = given.read(x, **reading) if given else read(x, **reading)
+    if clusters and clusters > (most := min(len(dataset.rows), _MOST_CLUSTERS)):
+        raise LayerzooError(
+            f"Cannot find {clusters:,} clusters in {len(dataset.rows):,} rows. Ask for at most "
+            f"{most:,}."
+        )
+    body = encoder_of(given or pretrain(_USUAL_STACK if stack is None else stack, dataset, seed=seed))
+
+    start, order = time.perf_counter(), np.random.default_rng(seed).permutation(len(dataset.rows))
+    codes = body.transform(dataset.subset(order[: max(_SAMPLE_ROWS, _ROWS_A_CLUSTER * (clusters or 0))]))
+    with warnings.catch_warnings(action="ignore", category=exceptions.ConvergenceWarning):
+        kernel, bias = _solve(codes, clusters, seed % 2**32)
+
+    head = Head("classify", len(bias), list(range(len(bias))), names=[CLUSTER])
+    runs = [*body.provenance.runs, Run("clustering", round(time.perf_counter() - start, 2), {})]
+    fingerprint = body.provenance.fingerprint
+    if given:
+        fingerprint = summarise(body.rows_of(dataset), dataset.name, dataset.names).fingerprint
+    model = FineTuned(
+        msgspec.structs.replace(body.architecture, head=head),
+        Provenance(dataset.name, len(order), fingerprint, seed, runs, given and given.origin),
+        [stage.copy() for stage in body.stages] if given else body.stages,
+    )
+    model.kernel.assign(kernel)
+    model.bias.assign(bias)
+    return model
+
+
+def _solve(codes: Any, clusters: int | None, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The kernel and bias whose softmax is each cluster's probability."""
+    mean, axes = _principal_axes(codes, seed)
+    points = codes @ axes - mean @ axes
+    distinct = len(np.unique(points.astype("float32"), axis=0))
+    if clusters and clusters > distinct:
+        raise LayerzooError(
+            f"Cannot find {clusters:,} clusters, since the rows have only {distinct:,} different "
+            "codes. Ask for fewer."
+        )
+    clusters = clusters or _clearest_number(points, distinct, seed)
+    if clusters == 1:
+        return np.zeros((len(axes), 1)), np.zeros(1)
+    fitted = mixture.GaussianMixture(
+        clusters, covariance_type="tied", n_init=_STARTS, random_state=seed
+    ).fit(points)
+    # With one covariance for all, the terms in x² cancel, and the logits are linear.
+    largest_first = np.argsort(-fitted.weights_, kind="stable")
+    centres, shares = fitted.means_[largest_first], fitted.weights_[largest_first]
+    slopes = fitted.precisions_ @ centres.T
+    kernel = axes @ slopes
+    return kernel, np.log(shares) - (centres.T * slopes).sum(axis=0) / 2 - mean @ kernel
+
+
+def _principal_axes(codes: Any, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The mean, and a matrix that takes the codes to a few columns of total variance 1."""
+    rows, columns = codes.shape
+    mean = np.ravel(codes.mean(axis=0, dtype="float64"))
+    if columns <= _MOST_AXES:
+        axes = np.eye(columns)
+    elif rows <= _MOST_AXES:
+        dense = codes.toarray() if scipy.sparse.issparse(codes) else codes
+        axes = np.linalg.svd(dense - mean, full_matrices=False)[2].T
+    else:
+        axes = decomposition.PCA(_MOST_AXES, random_state=seed).fit(codes).components_.T
+    axes = axes.astype("float64")
+    return mean, axes / (np.sqrt((codes @ axes).var(axis=0).sum()) or 1)
+
+
+def _clearest_number(points: np.ndarray, distinct: int, seed: int) -> int:
+    """The number of clusters at which k-means has the highest mean silhouette."""
+    points = points[:_SILHOUETTE_ROWS]
+    distances = metrics.pairwise_distances(points.astype("float32"))
+    best, clearest = _LEAST_SILHOUETTE, 1
+    for count in range(2, min(_MOST_FOUND, distinct, len(points) // 2) + 1):
+        labels = sklearn_cluster.KMeans(count, n_init=2, random_state=seed).fit_predict(points)
+        if (score := _silhouette(distances, labels)) > best:
+            best, clearest = score, count
+    return clearest
+
+
+def _silhouette(distances: np.ndarray, labels: np.ndarray) -> float:
+    """scikit-learn's, as one product, which is many times as fast."""
+    found, labels = np.unique(labels, return_inverse=True)
+    members = (labels[:, None] == np.arange(len(found))).astype("float32")
+    sizes, sums, rows = members.sum(axis=0), distances @ members, np.arange(len(labels))
+    own = sums[rows, labels] / np.maximum(sizes[labels] - 1, 1)
+    other = np.where(members > 0, np.inf, sums / sizes).min(axis=1)
+    return float(np.mean((sizes[labels] > 1) * (other - own) / np.maximum(own, other)))
