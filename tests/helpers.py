@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse
 from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import NearestNeighbors
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -27,6 +28,18 @@ P_LABELS = np.repeat(np.arange(4), 16)
 
 def dense(codes):
     return codes.toarray() if scipy.sparse.issparse(codes) else codes
+
+
+def blobs(sizes, columns=30, apart=3):
+    """Round groups of these sizes, and each row's group."""
+    rng, y = np.random.default_rng(0), np.repeat(np.arange(len(sizes)), sizes)
+    return apart * rng.normal(size=(len(sizes), columns))[y] + rng.normal(size=(len(y), columns)), y
+
+
+def purity(points, y, neighbours=5):
+    """The share of all rows' nearest neighbours that are of the row's own group."""
+    near = NearestNeighbors(n_neighbors=neighbours).fit(points).kneighbors(return_distance=False)
+    return (y[near] == y[:, None]).mean()
 
 
 def probe(train, train_labels, test=None, test_labels=None, standardise=False):

@@ -95,6 +95,12 @@ def predict(
             f"{model} is an encoder, and predicts nothing. Use encode, or finetune it first."
         )
     dataset = tuned.read(data, label, id, **reading(types, encoding, names, transpose))
+    write_predictions(tuned, dataset, out)
+
+
+def write_predictions(tuned: Any, dataset: Any, out: Path) -> None:
+    from layerzoo.data import writers
+
     headings, batches = tuned.objective.output_names(), tuned.predict_batches(dataset)
     rebuilt = tuned.schema if tuned.objective.decodes else None
     writers.write(writers.Output(dataset, batches, headings, tuned.classes, rebuilt), out)

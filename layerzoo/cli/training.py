@@ -1,10 +1,12 @@
 """Commands that train a model and publish it."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import layerzoo as lz
+from layerzoo.cli.applying import write_predictions
 from layerzoo.cli.common import (
     Data,
     Encoding,
@@ -191,6 +193,49 @@ def distill(
     teacher = lz.zoo.load(model)
     dataset = teacher.read(data, **reading(types, encoding, names, transpose))
     _publish(lz.distill(teacher, dataset, epochs=epochs, seed=seed, **options), name)
+
+
+@app.command()
+def cluster(
+    data: Data,
+    name: Annotated[str | None, typer.Option(help="The name to publish under.")] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="A .csv, .tsv or .parquet file for each row's cluster."),
+    ] = None,
+    clusters: Annotated[
+        int | None, typer.Option(help="How many to find. By default the clearest number.")
+    ] = None,
+    stack: Annotated[
+        str | None,
+        typer.Option(help="What gives the codes: a model, or a layer or recipe to train."),
+    ] = None,
+    seed: Seed = 0,
+    label: Label = None,
+    id: Id = None,
+    ignore: Ignore = None,
+    types: Types = None,
+    encoding: Encoding = None,
+    names: Names = None,
+    transpose: Transpose = False,
+) -> None:
+    """Group the rows, and publish a classifier that gives any row its cluster."""
+    from layerzoo.data import writers
+
+    if name is None and out is None:
+        raise lz.LayerzooError("The clusters would be lost. Give --name NAME, -o FILE, or both.")
+    if out is not None:
+        writers.check_format(out, with_ids=id is not None)
+    if name is not None:
+        _start(name)
+    options = {"label": label, "id": id, "ignore": ignore or ()}
+    options |= reading(types, encoding, names, transpose)
+    model = lz.cluster(data, clusters, stack=stack, seed=seed, **options)
+    tell(f"Found {model.head.outputs:,} clusters.")
+    if name is not None:
+        _publish(model, name)
+    if out is not None:
+        write_predictions(model, model.read(data, **options), out)
 
 
 def _publish(model: Any, name: str) -> None:

@@ -14,6 +14,7 @@ from layerzoo.data import read
 from layerzoo.data.summary import summarise
 from layerzoo.engine.guard import guarded
 from layerzoo.errors import LayerzooError
+from layerzoo.layers.registry import plugins
 from layerzoo.models.finetuned import FineTuned, encoder_of
 from layerzoo.models.model import Model
 from layerzoo.options import Count, Natural, check_value
@@ -23,7 +24,7 @@ from layerzoo.zoo.names import Ref
 from layerzoo.zoo.publishing import as_model
 
 # In ten dimensions clusters need not touch, and more landmarks draw their borders more finely.
-_USUAL_STACK = "map:components=10,landmarks=60000"
+_USUAL_STACK = "map:components=10,gaps=2,landmarks=100000"
 # The mixture is fitted to a sample, with at least this many rows for each cluster.
 _SAMPLE_ROWS, _ROWS_A_CLUSTER, _MOST_CLUSTERS = 20_000, 20, 1000
 _MOST_AXES, _STARTS = 32, 5
@@ -49,7 +50,7 @@ def cluster(
     Args:
         clusters: How many to find. By default the number that sets them most clearly apart, which
             is 1 if none does.
-        stack: What gives the codes: a trained model, its `name@version` in the zoo, or layers or
+        stack: What gives the codes: a trained model, its name in the zoo, or layers or
             a recipe to pretrain on `x`. By default a map in ten dimensions.
         reading: The options of `lz.read`. Labels are never learnt from.
 
@@ -58,8 +59,7 @@ def cluster(
     """
     clusters = check_value("number of clusters", clusters, Count | None)
     seed = check_value("seed", seed, Natural)
-    is_trained = isinstance(stack, Model | Ref) or (isinstance(stack, str) and "@" in stack)
-    given = as_model(stack) if is_trained else None
+    given = as_model(stack) if _is_trained(stack) else None
     dataset = given.read(x, **reading) if given else read(x, **reading)
     if clusters and clusters > (most := min(len(dataset.rows), _MOST_CLUSTERS)):
         raise LayerzooError(
@@ -86,6 +86,13 @@ def cluster(
     model.kernel.assign(kernel)
     model.bias.assign(bias)
     return model
+
+
+def _is_trained(stack: Any) -> bool:
+    """Text names a model in the zoo, unless it is a spec."""
+    if isinstance(stack, str):
+        return ":" not in stack and all(entry.name != stack.lower() for entry in plugins().entries)
+    return isinstance(stack, Model | Ref)
 
 
 def _solve(codes: Any, clusters: int | None, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -6,7 +6,8 @@ The two DRMs come from the last run of `drm full` and `drm umap`, if there was o
 import numpy as np
 
 import layerzoo as lz
-from layerzoo.analysis.plots import draw_maps
+from layerzoo.analysis.colours import colouring
+from layerzoo.analysis.scatter import draw_maps
 from tests.benchmarks.common import (
     PICTURES,
     Measured,

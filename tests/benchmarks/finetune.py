@@ -89,6 +89,6 @@ PARTS = {
     "basic": lambda: rfn(["rfn:units=768", "rfn:units=512"], basic_split, epochs=80),
     "best": best,
     "few-dbn": lambda: few("dbn", 1000, 100),
-    "few-ddrm": lambda: few("ddrm", 1000, 100),
+    "few-ddrm": lambda: few("ddrm:components=10", 1000, 100),
     "autoencoder": autoencoder,
 }

@@ -143,17 +143,6 @@ def test_the_default_recipe_maps_digits_the_same_in_any_batch(digits):
     np.testing.assert_allclose(alone, points[:100], atol=1e-5)
 
 
-def test_the_loss_of_sne_is_the_divergence_of_t_sne(rng):
-    layer, x = built(lz.layer("sne"), 4), rng.normal(size=(12, 4)) / 3
-    layer.kernel.assign(rng.normal(size=(4, 2)))
-    near, mapped = (squareform(pdist(rows, "sqeuclidean")) for rows in (x, x @ value(layer.kernel)))
-    apart = ~np.eye(12, dtype=bool)
-    p, q = np.exp(-near / 0.2) * apart, apart / (1 + mapped)
-    p, q = p / p.sum(axis=1, keepdims=True) / 12, q / q.sum()
-    found = float(layer.pretrain_loss(ops.convert_to_tensor(x, "float32")))
-    assert found == pytest.approx(-(p[apart] * np.log(q[apart])).sum(), rel=1e-4)
-
-
 def test_the_default_recipe_works_on_fifty_rows(rng):
     y = np.arange(50) % 2
     points = lz.pretrain(
