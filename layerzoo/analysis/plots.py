@@ -166,7 +166,9 @@ def _column(sample: Dataset, at: int) -> np.ndarray:
 def _title(dataset: Dataset, drawn: int, colours: Colouring) -> str:
     count = len(dataset.rows)
     rows = f"{count:,} rows" if drawn == count else f"{drawn:,} of the {count:,} rows"
-    return f"A map of {rows} of {dataset.name}" + f", coloured by {colours.name}" * bool(colours.name)
+    return f"A map of {rows} of {dataset.name}" + f", coloured by {colours.name}" * bool(
+        colours.name
+    )
 
 
 def _caption(stack: Stack) -> str:

@@ -201,7 +201,9 @@ def cluster(
     name: Annotated[str | None, typer.Option(help="The name to publish under.")] = None,
     out: Annotated[
         Path | None,
-        typer.Option("--output", "-o", help="A .csv, .tsv or .parquet file for each row's cluster."),
+        typer.Option(
+            "--output", "-o", help="A .csv, .tsv or .parquet file for each row's cluster."
+        ),
     ] = None,
     clusters: Annotated[
         int | None, typer.Option(help="How many to find. By default the clearest number.")

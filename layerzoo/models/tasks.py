@@ -123,7 +123,8 @@ class Classify(Task):
         return np.square(gaps).sum(axis=1)
 
     def present(self, outputs: Tensor) -> Tensor:
-        return ops.softmax(outputs)
+        # Clustering may find a single class, and Keras warns of a softmax over one.
+        return ops.softmax(outputs) if self.head.outputs > 1 else ops.ones_like(outputs)
 
     def output_names(self) -> list[str]:
         return [f"p_{name}" for name in self.classes]

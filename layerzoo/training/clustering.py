@@ -7,8 +7,9 @@ from typing import Any
 import msgspec
 import numpy as np
 import scipy.sparse
-from sklearn import cluster as sklearn_cluster
-from sklearn import decomposition, exceptions, metrics, mixture
+import scipy.spatial
+from scipy.cluster import hierarchy
+from sklearn import decomposition, exceptions, mixture
 
 from layerzoo.data import read
 from layerzoo.data.summary import summarise
@@ -29,7 +30,7 @@ _USUAL_STACK = "map:components=10,gaps=2,landmarks=100000"
 _SAMPLE_ROWS, _ROWS_A_CLUSTER, _MOST_CLUSTERS = 20_000, 20, 1000
 _MOST_AXES, _STARTS = 32, 5
 # The number of clusters is sought up to this, on a smaller sample.
-_MOST_FOUND, _SILHOUETTE_ROWS = 64, 3000
+_MOST_FOUND, _SILHOUETTE_ROWS = 100, 3000
 # Kaufman and Rousseeuw see no substantial structure below this mean silhouette.
 _LEAST_SILHOUETTE = 0.25
 
@@ -66,10 +67,14 @@ def cluster(
             f"Cannot find {clusters:,} clusters in {len(dataset.rows):,} rows. Ask for at most "
             f"{most:,}."
         )
-    body = encoder_of(given or pretrain(_USUAL_STACK if stack is None else stack, dataset, seed=seed))
+    body = encoder_of(
+        given or pretrain(_USUAL_STACK if stack is None else stack, dataset, seed=seed)
+    )
 
     start, order = time.perf_counter(), np.random.default_rng(seed).permutation(len(dataset.rows))
-    codes = body.transform(dataset.subset(order[: max(_SAMPLE_ROWS, _ROWS_A_CLUSTER * (clusters or 0))]))
+    codes = body.transform(
+        dataset.subset(order[: max(_SAMPLE_ROWS, _ROWS_A_CLUSTER * (clusters or 0))])
+    )
     with warnings.catch_warnings(action="ignore", category=exceptions.ConvergenceWarning):
         kernel, bias = _solve(codes, clusters, seed % 2**32)
 
@@ -105,12 +110,14 @@ def _solve(codes: Any, clusters: int | None, seed: int) -> tuple[np.ndarray, np.
             f"Cannot find {clusters:,} clusters, since the rows have only {distinct:,} different "
             "codes. Ask for fewer."
         )
-    clusters = clusters or _clearest_number(points, distinct, seed)
+    starts: dict[str, Any] = {"n_init": _STARTS}
+    if clusters is None:
+        starts = {"means_init": _clearest_centres(points[:_SILHOUETTE_ROWS])}
+        clusters = len(starts["means_init"])
     if clusters == 1:
         return np.zeros((len(axes), 1)), np.zeros(1)
-    fitted = mixture.GaussianMixture(
-        clusters, covariance_type="tied", n_init=_STARTS, random_state=seed
-    ).fit(points)
+    fitted = mixture.GaussianMixture(clusters, covariance_type="tied", random_state=seed, **starts)
+    fitted.fit(points)
     # With one covariance for all, the terms in x² cancel, and the logits are linear.
     largest_first = np.argsort(-fitted.weights_, kind="stable")
     centres, shares = fitted.means_[largest_first], fitted.weights_[largest_first]
@@ -134,16 +141,21 @@ def _principal_axes(codes: Any, seed: int) -> tuple[np.ndarray, np.ndarray]:
     return mean, axes / (np.sqrt((codes @ axes).var(axis=0).sum()) or 1)
 
 
-def _clearest_number(points: np.ndarray, distinct: int, seed: int) -> int:
-    """The number of clusters at which k-means has the highest mean silhouette."""
-    points = points[:_SILHOUETTE_ROWS]
-    distances = metrics.pairwise_distances(points.astype("float32"))
-    best, clearest = _LEAST_SILHOUETTE, 1
-    for count in range(2, min(_MOST_FOUND, distinct, len(points) // 2) + 1):
-        labels = sklearn_cluster.KMeans(count, n_init=2, random_state=seed).fit_predict(points)
-        if (score := _silhouette(distances, labels)) > best:
-            best, clearest = score, count
-    return clearest
+def _clearest_centres(points: np.ndarray) -> np.ndarray:
+    """The centres of the grouping with the highest mean silhouette, among the cuts of two trees.
+
+    Ward's tree parts large clusters that touch, and that of average linkage small ones far off.
+    """
+    gaps = scipy.spatial.distance.pdist(points)
+    distances = scipy.spatial.distance.squareform(gaps.astype("float32"))
+    best, clearest = _LEAST_SILHOUETTE, np.zeros(len(points))
+    for method in ("ward", "average") if gaps.any() else ():
+        tree = hierarchy.linkage(gaps, method)
+        for count in range(2, min(_MOST_FOUND, len(points) // 2) + 1):
+            labels = hierarchy.fcluster(tree, count, "maxclust")
+            if labels.max() > 1 and (score := _silhouette(distances, labels)) > best:
+                best, clearest = score, labels
+    return np.array([points[clearest == label].mean(axis=0) for label in np.unique(clearest)])
 
 
 def _silhouette(distances: np.ndarray, labels: np.ndarray) -> float:

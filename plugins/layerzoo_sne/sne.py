@@ -108,7 +108,10 @@ class SNE(lz.LayerBase):
             return self.add_pretrain_weight((rows, size), name=name, stored=False, dtype=dtype)
 
         ties = round(_TIES_A_NEIGHBOUR * neighbours)
-        self.partners, self.strengths = scratch("partners", ties, "int32"), scratch("strengths", ties)
+        self.partners, self.strengths = (
+            scratch("partners", ties, "int32"),
+            scratch("strengths", ties),
+        )
         self.outline = scratch("outline", max(_OUTLINE_AXES, self.units))
         self.velocity, self.energy = scratch("velocity", self.units), scratch("energy", 1)
         self.numbers = scratch("numbers", 1, "int32")
@@ -124,7 +127,9 @@ class SNE(lz.LayerBase):
         chosen = np.random.default_rng(seed).choice(len(data), size, replace=False)
         rows = data.take(chosen)
         gains = columns.category_gains(rows, self.input_profile.groups)
-        numbers = self.landmarks.store(rows, gains * columns.whitening_gains(rows * gains, self.whiten))
+        numbers = self.landmarks.store(
+            rows, gains * columns.whitening_gains(rows * gains, self.whiten)
+        )
         self.numbers.assign(numbers[None, np.argsort(chosen)].astype("int32"))
         first = np.unique(numbers, return_index=True)[1]
         found = data.apply(self.landmarks.call, chosen[first])

@@ -69,7 +69,9 @@ def test_a_map_is_coloured_by_any_column_and_says_so(stack, table):
     assert legend_of(lz.plot(stack, table, label="site")) == ("site", ["north", "south"])
     figure = lz.plot(stack, table, label="weight", rows=50)
     assert figure.axes[1].get_ylabel() == "weight"
-    assert re.fullmatch(r"A map of 50 of the 70 rows of .*, coloured by weight", figure.get_suptitle())
+    assert re.fullmatch(
+        r"A map of 50 of the 70 rows of .*, coloured by weight", figure.get_suptitle()
+    )
     with pytest.raises(lz.LayerzooError, match="height"):
         lz.plot(stack, table, label="height")
 

@@ -1,8 +1,6 @@
 """Deep DRMs as maps."""
 
-import functools
 import gc
-import warnings
 
 import numpy as np
 
@@ -11,13 +9,11 @@ from layerzoo.analysis.evaluation import clustering_accuracy
 from tests.benchmarks.common import (
     PICTURES,
     Measured,
-    fashion,
     five_nearest,
     header,
     images,
     remembered,
     row,
-    unit,
 )
 
 COLUMNS = ("Method", "5-NN", "Clustering", "Seconds", "Peak GB")

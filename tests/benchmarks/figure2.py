@@ -1,12 +1,11 @@
 """Figure 2 and table 1 of the DRM paper: four maps of MNIST, and the time that each took.
 
-The two DRMs come from the last run of `drm full` and `drm umap`, if there was one.
+The two DRMs come from the last run of `drm full` and `drm sub`, if there was one.
 """
 
 import numpy as np
 
 import layerzoo as lz
-from layerzoo.analysis.colours import colouring
 from layerzoo.analysis.scatter import draw_maps
 from tests.benchmarks.common import (
     PICTURES,
@@ -50,7 +49,9 @@ def draw():
     for name, result in results.items():
         row(name, result["seconds"], result["nearest"])
         maps[f"{name}: {result['seconds']:,.0f} s"] = np.array(result["points"][:5000])
-    draw_maps(maps, images()[3][:5000]).savefig(PICTURES / "four-maps.png", dpi=120)
+    draw_maps(maps, colouring("digit", images()[3][:5000])).savefig(
+        PICTURES / "four-maps.png", dpi=120
+    )
 
 
 PARTS = {"draw": draw}

@@ -22,7 +22,7 @@ from tests.benchmarks.common import (
 
 COLUMNS = ("Method", "Rows", "5-NN", "Seconds", "Of those, for 10,000 new rows", "Peak GB")
 # UMAP is stopped once it has taken this many times as long as `map`.
-PATIENCE = 3
+PATIENCE = 2.5
 
 
 @functools.cache

@@ -43,7 +43,10 @@ class RealSet:
     def prepared(self):
         """`x` and `new` as dense numbers."""
         steps = self._preparation()
-        return tuple(np.asarray(a, "float32") for a in (steps.fit_transform(self.x), steps.transform(self.new)))
+        return tuple(
+            np.asarray(a, "float32")
+            for a in (steps.fit_transform(self.x), steps.transform(self.new))
+        )
 
     def _preparation(self):
         apply = preprocessing.FunctionTransformer
@@ -51,7 +54,9 @@ class RealSet:
             return apply(lambda pixels: pixels / np.float32(255))
         if self.name.startswith("pbmc"):
             return pipeline.make_pipeline(
-                apply(lambda cells: (1e4 * preprocessing.normalize(cells.astype("f"), "l1")).log1p()),
+                apply(
+                    lambda cells: (1e4 * preprocessing.normalize(cells.astype("f"), "l1")).log1p()
+                ),
                 decomposition.PCA(50, svd_solver="arpack", random_state=0),
             )
         if scipy.sparse.issparse(self.x):

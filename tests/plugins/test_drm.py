@@ -1,13 +1,11 @@
 import numpy as np
 import pytest
 import scipy.sparse
-from keras import ops
-from scipy.spatial.distance import pdist, squareform
 from sklearn.neighbors import KNeighborsClassifier
 
 import layerzoo as lz
 from layerzoo.training.layer_training import StageData
-from tests.helpers import built, dense, value
+from tests.helpers import dense, value
 
 both_backends = pytest.mark.both_backends
 

@@ -32,7 +32,9 @@ def test_the_search_finds_the_nearest_rows(similarity, metric, rng):
     landmarks.store(rows, np.ones(12))
     nearest = np.asarray(landmarks.call(ops.convert_to_tensor(new))[1])
     true = cdist(new, rows, metric)
-    np.testing.assert_allclose(np.take_along_axis(true, nearest, 1), np.sort(true)[:, :8], rtol=0.01)
+    np.testing.assert_allclose(
+        np.take_along_axis(true, nearest, 1), np.sort(true)[:, :8], rtol=0.01
+    )
 
 
 @both_backends
@@ -105,7 +107,9 @@ def test_a_branching_shape_is_not_torn(rng):
     """A trunk along x, with four legs."""
     along, limb = rng.random(2000), rng.integers(8, size=2000)
     legs = np.column_stack([limb % 2 * 4, (limb // 2 * 2 - 1) * along, -2 * along])
-    x = np.where(limb[:, None] < 4, legs, np.outer(along, [4, 0, 0])) + rng.normal(0, 0.1, (2000, 3))
+    x = np.where(limb[:, None] < 4, legs, np.outer(along, [4, 0, 0])) + rng.normal(
+        0, 0.1, (2000, 3)
+    )
     assert spearmanr(pdist(x[::4]), pdist(drawn("map", x)[::4])).statistic > 0.7
 
 
