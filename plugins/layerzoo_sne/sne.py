@@ -28,7 +28,7 @@ _TINY = 1e-12
 # The schedule was chosen on twelve real data sets, for neighbours, shape and clusters together.
 _MOVES_AN_EPOCH, _REPELLING_POINTS = 10, 64
 # More epochs keep a few more neighbours, so small data gets what a third of a second allows.
-_ROW_EPOCHS, _FEWEST_EPOCHS, _MOST_EPOCHS = 270_000, 30, 80
+_ROW_EPOCHS, _FEWEST_EPOCHS, _MOST_EPOCHS = 270_000, 40, 80
 _MOMENTUM, _ENERGY_DECAY = 0.8, 0.95
 # Until each share of the training, attraction is at least this strong, so that clusters gather.
 _EARLY_ATTRACTION = {0.12: 8.0, 0.3: 2.0}
