@@ -18,12 +18,13 @@ pytestmark = [
 
 CLASSES = {e.name: e.make for e in plugins().entries if e.package == "layerzoo" and not e.is_recipe}
 STEPPING = [name for name, layer in CLASSES.items() if "learning_rate" in layer.options()]
+BATCHING = [name for name, layer in CLASSES.items() if "batch_size" in layer.options()]
 every_layer = pytest.mark.parametrize("name", CLASSES)
 
 
 def small(name, epochs=150, **options):
     """A quick layer. `epochs` is for those that have any. Other options must be the layer's own."""
-    quick = {"drm": {"experts": 8}, "pca": {"units": 2}}.get(name, {"units": 8})
+    quick = {"drm": {"experts": 8}, "pca": {"units": 2}, "sne": {}}.get(name, {"units": 8})
     return lz.layer(name, **quick | ({"epochs": epochs} if name in STEPPING else {}) | options)
 
 
@@ -69,8 +70,9 @@ def test_real_valued_columns_in_any_units_separate_two_blobs(name, rng):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        *((name, {"units": units}) for name in STEPPING for units in (2, 512)),
-        *((name, {"units": 512, "learning_rate": 10}) for name in STEPPING),
+        *((name, {"units": units}) for name in STEPPING for units in (2, 512) if name != "sne"),
+        *((name, {"units": 512, "learning_rate": 10}) for name in STEPPING if name != "sne"),
+        ("sne", {"units": 10, "learning_rate": 1000}),
         *(("drm", {"experts": experts}) for experts in (2, 512)),
         *(("pca", {"units": units}) for units in (2, 8)),
     ],
@@ -98,7 +100,7 @@ def test_unbounded_codes_train_the_layers_above_without_saturation():
 def test_the_last_row_of_a_short_batch_counts(name, rows, batch_size, rng):
     x = np.vstack([np.eye(8)[0], 1 - np.eye(8)[0], rng.random((rows - 2, 8))])
     changed = np.vstack([x[:-1], 1 - x[-1]])
-    layer = small(name, epochs=1, **{"batch_size": batch_size} if name in STEPPING else {})
+    layer = small(name, epochs=1, **{"batch_size": batch_size} if name in BATCHING else {})
     assert not same_weights(*(lz.pretrain(layer, data, scaling="none") for data in (x, changed)))
 
 
