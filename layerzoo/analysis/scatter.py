@@ -27,7 +27,8 @@ def draw_maps(maps: dict[str, np.ndarray], colours: Colouring, title: str = "") 
             _shade(axes, points, colours.rgb)
         else:
             size = float(np.clip(600 * side**2 / len(points), 1.5, 30))
-            axes.scatter(*points.T, size, colours.rgb, linewidths=0, alpha=0.8, rasterized=True)
+            x, y = points.T
+            axes.scatter(x, y, size, colours.rgb, linewidths=0, alpha=0.8, rasterized=True)
         axes.set_aspect("equal", adjustable="datalim")
         bare(axes, caption)
     if title:

@@ -230,7 +230,7 @@ def cluster(
         writers.check_format(out, with_ids=id is not None)
     if name is not None:
         _start(name)
-    options = {"label": label, "id": id, "ignore": ignore or ()}
+    options: dict[str, Any] = {"label": label, "id": id, "ignore": ignore or ()}
     options |= reading(types, encoding, names, transpose)
     model = lz.cluster(data, clusters, stack=stack, seed=seed, **options)
     tell(f"Found {model.head.outputs:,} clusters.")

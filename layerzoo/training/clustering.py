@@ -33,6 +33,8 @@ _MOST_AXES, _STARTS = 32, 5
 _MOST_FOUND, _SILHOUETTE_ROWS = 100, 3000
 # Kaufman and Rousseeuw see no substantial structure below this mean silhouette.
 _LEAST_SILHOUETTE = 0.25
+# One cluster beside a few stray rows has a high silhouette, but is no grouping.
+_SMALLEST_GROUP = 5
 
 
 @guarded()
@@ -153,7 +155,9 @@ def _clearest_centres(points: np.ndarray) -> np.ndarray:
         tree = hierarchy.linkage(gaps, method)
         for count in range(2, min(_MOST_FOUND, len(points) // 2) + 1):
             labels = hierarchy.fcluster(tree, count, "maxclust")
-            if labels.max() > 1 and (score := _silhouette(distances, labels)) > best:
+            sizes = np.bincount(labels)[1:]
+            has_groups = (sizes >= min(_SMALLEST_GROUP, len(points) // 4)).sum() > 1
+            if has_groups and (score := _silhouette(distances, labels)) > best:
                 best, clearest = score, labels
     return np.array([points[clearest == label].mean(axis=0) for label in np.unique(clearest)])
 

@@ -26,13 +26,15 @@ _OUTLINE_AXES = 16
 _TINY = 1e-12
 
 # The schedule was chosen on twelve real data sets, for neighbours, shape and clusters together.
-_MOVES_AN_EPOCH, _REPELLING_POINTS = 10, 64
-# More epochs keep a few more neighbours, so small data gets what a third of a second allows.
+_MOVES_AN_EPOCH = 10
+# More repelling points make a move less noisy. On a large map that would cost more than it gives.
+_REPELLING_POINTS, _REPELLING_POINTS_IF_LARGE, _LARGE_MAP = 128, 64, 10_000
+# More epochs keep a few more neighbours, so small data gets more of them.
 _ROW_EPOCHS, _FEWEST_EPOCHS, _MOST_EPOCHS = 270_000, 40, 80
 _MOMENTUM, _ENERGY_DECAY = 0.8, 0.95
 # Until each share of the training, attraction is at least this strong, so that clusters gather.
 _EARLY_ATTRACTION = {0.12: 8.0, 0.3: 2.0}
-_LATE_ATTRACTION, _REPULSION_BY_DISTANCE, _ANCHORING = 1.2, 0.72, 0.2
+_LATE_ATTRACTION, _REPULSION_BY_DISTANCE, _ANCHORING = 1.3, 0.72, 0.15
 
 
 class SNE(lz.LayerBase):
@@ -182,7 +184,7 @@ class SNE(lz.LayerBase):
         for until, least in _EARLY_ATTRACTION.items():
             strength = ops.maximum(strength, ops.where(progress < until, least, 0.0))
         # The landmarks are in random order, so any run of them is a fair sample.
-        count = min(_REPELLING_POINTS, size)
+        count = min(size, _REPELLING_POINTS_IF_LARGE if size > _LARGE_MAP else _REPELLING_POINTS)
         others = (move * count + ops.arange(count, dtype="int32")) % size
         return (
             strength * forces.attraction(points, self.partners, self.strengths)

@@ -20,7 +20,8 @@ MARKUP = "</script><img src=x onerror=\"document.body.id='ran'\"><!--"
 VISIT = """<script>
 function fire(kind, EventType, [x, y], more) {
   const box = canvas.getBoundingClientRect();
-  canvas.dispatchEvent(new EventType(kind, { clientX: box.left + x, clientY: box.top + y, ...more }));
+  const place = { clientX: box.left + x, clientY: box.top + y };
+  canvas.dispatchEvent(new EventType(kind, { ...place, ...more }));
   draw();
 }
 const spot = row => [canvas.clientWidth / 2 + (points[2 * row] - view.x) * view.scale,
@@ -36,7 +37,8 @@ window.addEventListener("load", () => {
   fire("pointermove", PointerEvent, start, { buttons: 1, movementX: 40 });
   seen.draggedTip = tipAt([start[0] + 40, start[1]]);
   element("reset").click();
-  Object.assign(seen, { resetTip: tipAt(start), title: document.title, key: element("key").innerText });
+  Object.assign(seen, { resetTip: tipAt(start), title: document.title });
+  seen.key = element("key").innerText;
   seen.elements = document.images.length + document.body.id;
   document.body.textContent = JSON.stringify(seen);
 });

@@ -6,6 +6,7 @@ The two DRMs come from the last run of `drm full` and `drm sub`, if there was on
 import numpy as np
 
 import layerzoo as lz
+from layerzoo.analysis.colours import colouring
 from layerzoo.analysis.scatter import draw_maps
 from tests.benchmarks.common import (
     PICTURES,

@@ -59,7 +59,9 @@ def beside_umap(data, rows=None):
         return fitted
 
     report("UMAP", lambda: (model, model.fit_transform(scaled)), scaled_test)
-    return report("map", lambda: lz.pretrain_transform("map", x), test)
+    for name in ("map", "map, compiled")[: 2 if rows else 1]:
+        stack = report(name, lambda: lz.pretrain_transform("map", x), test)
+    return stack
 
 
 def mnist():

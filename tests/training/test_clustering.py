@@ -1,8 +1,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.special
 from sklearn.metrics import adjusted_rand_score, silhouette_score
-from sklearn.mixture import GaussianMixture
 
 import layerzoo as lz
 from layerzoo.training.clustering import _silhouette
@@ -23,13 +23,11 @@ def test_it_finds_one_cluster_or_rare_ones_or_many(sizes):
     assert adjusted_rand_score(y, lz.cluster(x).classify(x)) == 1
 
 
-def test_the_head_gives_the_mixtures_probabilities():
-    x, _ = blobs([300, 150], columns=2, apart=2)
-    stack = lz.pretrain("pca:units=2", x)
-    codes = stack.transform(x)
-    mixture = GaussianMixture(2, covariance_type="tied", random_state=0).fit(codes)
-    expected = mixture.predict_proba(codes)[:, np.argsort(-mixture.weights_)]
-    np.testing.assert_allclose(lz.cluster(x, 2, stack=stack).predict(x), expected, atol=0.02)
+def test_the_head_gives_each_clusters_probability(rng):
+    """Two unit Gaussians, 4 apart, of which the first is twice as common."""
+    x = rng.normal(size=(6000, 2)) + np.outer(np.arange(6000) % 3 == 0, [4, 0])
+    second = scipy.special.expit(4 * x[:, 0] - 8 - np.log(2))
+    assert np.abs(lz.cluster(x, 2, stack="pca").predict(x)[:, 1] - second).mean() < 0.01
 
 
 def test_the_silhouette_is_scikit_learns(rng):
@@ -51,8 +49,8 @@ def test_too_many_clusters_are_refused(patterns):
 
 
 def test_the_command_publishes_a_classifier_and_writes_each_rows_cluster(cli):
-    x, y = blobs([50, 30], columns=3, apart=8)
-    table = pd.DataFrame(x, columns=list("abc")).assign(key=[f"r{n}" for n in range(80)])
+    x, y = blobs([50, 30])
+    table = pd.DataFrame(x).add_prefix("c").assign(key=[f"r{n}" for n in range(80)])
     table.to_csv("rows.csv", index=False)
     with pytest.raises(SystemExit, match="would be lost"):
         cli("cluster", "rows.csv")
