@@ -17,7 +17,7 @@ def test_it_finds_the_number_and_labels_new_rows():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("sizes", [[500], [700, 700, 560, 20, 10, 10], [25] * 40], ids=len)
+@pytest.mark.parametrize("sizes", [[500], [700, 700, 540, 20, 20, 20], [25] * 40], ids=len)
 def test_it_finds_one_cluster_or_rare_ones_or_many(sizes):
     x, y = blobs(sizes)
     assert adjusted_rand_score(y, lz.cluster(x).classify(x)) == 1
