@@ -22,6 +22,8 @@ class Hints:
     Attributes:
         input_range: What the stack must deliver: `"unit"` for values in [0, 1], `"standard"` for
             standardised columns, or `"any"`.
+        keeps_proportions: Whether up to three raw columns of like spread, which may be coordinates,
+            are scaled together, so that a shape is not stretched.
         accepts_sparse: Whether sparse codes arrive as `SparseCodes`, or each batch is made dense.
         accepts_sparse_batches: Whether raw rows that are mostly zero arrive as a `SparseBatch`.
         differentiable: Whether fine-tuning can pass a gradient through `call`.
@@ -38,6 +40,7 @@ class Hints:
     """
 
     input_range: InputRange = "any"
+    keeps_proportions = False
     accepts_sparse = False
     accepts_sparse_batches = False
     differentiable = True

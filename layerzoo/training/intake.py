@@ -36,6 +36,9 @@ _SAMPLE_CELLS, _FEWEST_ROWS = 2**20, 256
 # What questionnaires and instruments write for "no answer", if it lies far from all real values.
 _CODE = re.compile(r"-?(9+[78]?|9+\.9+|88+|77+)")
 _MOST_CODES = 3
+# So few columns, with spreads within this factor, may be coordinates. If they are not, none of them
+# is drowned by being scaled with the others.
+_MOST_COORDINATES, _ALIKE = 3, 4
 # On narrower or fuller rows, a dense product is as fast as a sparse one.
 _FEWEST_SPARSE_COLUMNS, _FULLEST_SPARSE = 256, 0.1
 _ROWS_TO_COUNT_ENTRIES = 2000
@@ -65,11 +68,15 @@ class Intake:
     profile: Profile
     indicators: slice
 
-    def scaling_for(self, needed: InputRange) -> Coefficients | None:
+    def scaling_for(self, needed: InputRange, keep_proportions: bool) -> Coefficients | None:
         """Indicators are only centred. Standardised, a rare level would outweigh any number."""
         coefficients = fit_scaling(self.summary, needed, self.kind)
         if coefficients and needed != "unit" and isinstance(coefficients.gain, np.ndarray):
             coefficients.gain[self.indicators] = np.sign(coefficients.gain[self.indicators])
+            gain = coefficients.gain
+            like_coordinates = len(gain) <= _MOST_COORDINATES and gain.max() <= _ALIKE * gain.min()
+            if keep_proportions and like_coordinates and coefficients.tamed is None:
+                gain[:] = gain.min()
         return coefficients
 
     def describe(self, brief: bool = False) -> str:

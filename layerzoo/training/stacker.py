@@ -135,7 +135,7 @@ class _Stacker:
             stage.scaling.fit(self.rows, level.input.filled or rows.columns, self.summary.high > 0)
             return stage
         if not self.stages:
-            coefficients = self.intake.scaling_for(hints.input_range)
+            coefficients = self.intake.scaling_for(hints.input_range, hints.keeps_proportions)
         elif not (rows.entries and hints.accepts_sparse):
             summary = summarise(rows, f"The input of {level.title}")
             coefficients = fit_scaling(summary, hints.input_range, None)

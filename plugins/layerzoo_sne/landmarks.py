@@ -18,6 +18,8 @@ _BUNDLE = 32
 _FURTHEST = 1e6
 # The score of a slot that holds no landmark, or a second copy of one. No row scores as low.
 _NEVER = -1e30
+# A column that varies less than this share of the most is rounding, and is not stretched further.
+_LEAST_SPREAD = 1e-3
 _SAMPLE_ROWS = 1000
 
 
@@ -40,12 +42,14 @@ class Landmarks(keras.layers.Layer):
         self.offsets = self.add_weight(shape=(slots,), name="offsets", **fixed)
         self.built = True
 
-    def store(self, rows: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    def store(self, rows: np.ndarray, whiten: float) -> np.ndarray:
         """Keep one copy of each row, and return the number of each row's landmark.
 
         Args:
-            gains: What each column is multiplied by before rows are compared.
+            whiten: Each column is divided by its standard deviation to this power.
         """
+        spreads = rows.std(axis=0, dtype="float64")
+        gains = np.maximum(spreads, _LEAST_SPREAD * spreads.max() or 1) ** -whiten
         centre = typical_row(rows) * (self.similarity == "euclidean")
         lengths = np.linalg.norm((rows[:_SAMPLE_ROWS] - centre) * gains, axis=1)
         self.centre.assign(centre)

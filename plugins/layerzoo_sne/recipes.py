@@ -9,8 +9,6 @@ from layerzoo_sne.sne import SNE, Dimensions
 
 # Wider rows are cut to their principal components, which drops noise and speeds up the search.
 _WIDEST_ROWS, _PRINCIPAL_UNITS, _PRINCIPAL_SAMPLE = 100, 50, 10_000
-# `sne` weighs a table's categories, which it cannot once `pca` has mixed them with the numbers.
-_WIDEST_TABLE = 1000
 # Counts with fewer entries in a row than this, and than this share of the columns, are like texts.
 _ENTRIES_OF_TEXT, _FILL_OF_TEXT, _TOPICS = 250, 0.01, 100
 
@@ -23,8 +21,7 @@ def neighbour_map(
 ) -> list[Any]:
     """A map that keeps neighbours, clusters and their arrangement. gaps above 1 parts clusters."""
     layout = functools.partial(SNE, components, gaps, landmarks)
-    has_categories = len(set(profile.groups)) < len(profile.groups)
-    if profile.columns <= (_WIDEST_TABLE if has_categories else _WIDEST_ROWS):
+    if profile.columns <= _WIDEST_ROWS:
         return [layout()]
 
     def pca(units: int, **options: Any) -> Any:

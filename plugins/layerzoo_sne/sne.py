@@ -10,7 +10,7 @@ from keras import ops
 import layerzoo as lz
 from layerzoo import Tensor
 from layerzoo.options import Count, Option, Positive
-from layerzoo_sne import columns, forces, graph, placing
+from layerzoo_sne import forces, graph, placing
 from layerzoo_sne.landmarks import Landmarks, Similarity
 
 # A step's program grows with the dimensions, and more than these add nothing to a map.
@@ -58,7 +58,7 @@ class SNE(lz.LayerBase):
 
     batch_size = None
     learning_rate = 2.0
-    elementwise = True
+    elementwise = keeps_proportions = True
     differentiable = False
     stores_training_rows = True
 
@@ -128,16 +128,13 @@ class SNE(lz.LayerBase):
         size, seed = self.landmarks.size, self.seed or 0
         chosen = np.random.default_rng(seed).choice(len(data), size, replace=False)
         rows = data.take(chosen)
-        gains = columns.category_gains(rows, self.input_profile.groups)
-        numbers = self.landmarks.store(
-            rows, gains * columns.whitening_gains(rows * gains, self.whiten)
-        )
+        numbers = self.landmarks.store(rows, self.whiten)
         self.numbers.assign(numbers[None, np.argsort(chosen)].astype("int32"))
         first = np.unique(numbers, return_index=True)[1]
         found = data.apply(self.landmarks.call, chosen[first])
         distances, nearest = (part[:, 1 : len(first)] for part in found)
         partners, strengths = graph.ties(distances, nearest, self.partners.shape[0])
-        outline = graph.outline(rows[first] * gains, self.outline.shape[0], seed)
+        outline = graph.outline(rows[first], self.outline.shape[0], seed)
 
         # Where rows repeat, slots are left over. Each shadows a landmark, and is never found.
         slots = np.arange(size) % len(first)

@@ -29,7 +29,7 @@ def digits_map(digits):
 def test_the_search_finds_the_nearest_rows(similarity, metric, rng):
     rows, new = (rng.normal(2, size=(count, 12)).astype("float32") for count in (1001, 50))
     landmarks = Landmarks(1001, 8, 12, similarity)
-    landmarks.store(rows, np.ones(12))
+    landmarks.store(rows, whiten=0)
     nearest = np.asarray(landmarks.call(ops.convert_to_tensor(new))[1])
     true = cdist(new, rows, metric)
     np.testing.assert_allclose(
@@ -111,6 +111,12 @@ def test_a_branching_shape_is_not_torn(rng):
         0, 0.1, (2000, 3)
     )
     assert spearmanr(pdist(x[::4]), pdist(drawn("map", x)[::4])).statistic > 0.7
+
+
+def test_coordinates_keep_their_proportions(rng):
+    x = rng.normal(size=(300, 2)) * [100, 30]
+    scaled = lz.pretrain("sne:epochs=1", x).input_of(0, x)
+    np.testing.assert_allclose(scaled.std(axis=0), x.std(axis=0) / x[:, 0].std(), rtol=1e-3)
 
 
 @pytest.mark.slow
