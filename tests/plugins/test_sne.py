@@ -114,7 +114,7 @@ def test_a_branching_shape_is_not_torn(rng):
 
 
 def test_coordinates_keep_their_proportions(rng):
-    x = rng.normal(size=(300, 2)) * [100, 30]
+    x = rng.normal(size=(300, 2)) * [100, 30] + [0, 1000]
     scaled = lz.pretrain("sne:epochs=1", x).input_of(0, x)
     np.testing.assert_allclose(scaled.std(axis=0), x.std(axis=0) / x[:, 0].std(), rtol=1e-3)
 
