@@ -1,5 +1,6 @@
 """Stacks as scikit-learn estimators."""
 
+import copy
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ from sklearn.base import (
     ClassNamePrefixFeaturesOutMixin,
     RegressorMixin,
     TransformerMixin,
+    clone,
 )
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
@@ -18,7 +20,9 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 import layerzoo as lz
 from layerzoo.data.labels import labels_of_values
+from layerzoo.models.model import Model
 from layerzoo.records import TaskName
+from layerzoo.zoo.names import Ref
 
 _BLOCK_ROWS = 64
 _CHECKS: dict[str, Any] = {"accept_sparse": "csr", "dtype": "numeric"}
@@ -66,7 +70,7 @@ class StackTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Stack
         stack_: The trained stack, which can be published.
     """
 
-    def __init__(self, layers: Any, *, random_state: Any = 0) -> None:
+    def __init__(self, layers: Any = "auto", *, random_state: Any = 0) -> None:
         self.layers, self.random_state = layers, random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -90,17 +94,25 @@ class StackTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Stack
 
 class _StackPredictor(_StackEstimator):
     """Args:
-        layers: Specs, layers or a recipe, as for `lz.pretrain`.
+        layers: Specs, layers or a recipe, as for `lz.pretrain`. Or a trained stack, or a published
+            one as `NAME@VERSION` or `NAME@ALIAS`, which is then not pretrained again.
+        unlabelled: A value of `y`, such as -1, that means no label, as `None` and NaN do.
         random_state: The seed. The other options are those of `lz.finetune`.
 
     Attributes:
         model_: The fine-tuned model, which can be published.
     """
 
+    # The pickle of an estimator from before these options has no value for them.
+    unlabelled: Any = None
+    teachers: bool | None = None
+
     def __init__(
         self,
-        layers: Any,
+        layers: Any = "auto",
         *,
+        unlabelled: Any = None,
+        teachers: bool | None = None,
         epochs: int | None = None,
         learning_rate: float | None = None,
         dropout: float | None = None,
@@ -111,6 +123,7 @@ class _StackPredictor(_StackEstimator):
         random_state: Any = 0,
     ) -> None:
         self.layers, self.epochs, self.learning_rate = layers, epochs, learning_rate
+        self.unlabelled, self.teachers = unlabelled, teachers
         self.dropout, self.masking, self.freeze = dropout, masking, freeze
         self.adversarial, self.validation, self.random_state = adversarial, validation, random_state
 
@@ -119,14 +132,29 @@ class _StackPredictor(_StackEstimator):
             raise lz.LayerzooError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        return y
+        if self.unlabelled is None:
+            return y
+        values = np.array(y, object)
+        marked = pd.Series(values.ravel()).isin([self.unlabelled]).to_numpy()
+        values[marked.reshape(values.shape)] = None
+        return values
+
+    def __sklearn_clone__(self) -> Self:
+        """A trained stack is shared, since fitting leaves it unchanged."""
+        if not isinstance(self.layers, Model):
+            return super().__sklearn_clone__()
+        return clone(copy.copy(self).set_params(layers=None)).set_params(layers=self.layers)
+
+    def _stack(self, X: Any, seed: int) -> Any:
+        is_named = isinstance(self.layers, str) and "@" in self.layers.partition(":")[0]
+        if is_named or isinstance(self.layers, Model | Ref):
+            return self.layers
+        return lz.pretrain(self.layers, X, seed=seed)
 
     def _fit(self, X: Any, y: Any, task: TaskName) -> Self:
         options, seed = self.get_params(deep=False), self._seed()
-        del options["layers"], options["random_state"]
-        self.model_ = lz.finetune(
-            lz.pretrain(self.layers, X, seed=seed), X, y, task=task, seed=seed, **options
-        )
+        del options["layers"], options["unlabelled"], options["random_state"]
+        self.model_ = lz.finetune(self._stack(X, seed), X, y, task=task, seed=seed, **options)
         return self
 
 
@@ -135,14 +163,49 @@ class StackClassifier(ClassifierMixin, _StackPredictor):
         f"`lz.pretrain` and then `lz.finetune`, as a classifier.\n\n    {_StackPredictor.__doc__}"
     )
 
+    class_weight: Any = None
+
+    def __init__(
+        self,
+        layers: Any = "auto",
+        *,
+        unlabelled: Any = None,
+        class_weight: Any = None,
+        teachers: bool | None = None,
+        epochs: int | None = None,
+        learning_rate: float | None = None,
+        dropout: float | None = None,
+        masking: float | None = None,
+        adversarial: float = 0.0,
+        freeze: int = 0,
+        validation: float | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        super().__init__(
+            layers,
+            unlabelled=unlabelled,
+            teachers=teachers,
+            epochs=epochs,
+            learning_rate=learning_rate,
+            dropout=dropout,
+            masking=masking,
+            adversarial=adversarial,
+            freeze=freeze,
+            validation=validation,
+            random_state=random_state,
+        )
+        self.class_weight = class_weight
+
     def fit(self, X: Any, y: Any) -> Self:
-        """A row whose label is `None` or NaN has none."""
         X, y = self._checked(X, reset=True), self._given(y)
         labels = column_or_1d(labels_of_values(y), warn=True)
         known = labels[~pd.isna(labels)]
         check_classification_targets(np.array(known.tolist()))
         self._fit(X, labels, "classify")
-        self.classes_ = np.asarray(self.model_.classes, known.dtype)
+        # scikit-learn's scores refuse numbers that are held as objects, as they are beside `None`.
+        classes = np.asarray(self.model_.classes)
+        keeps_type = known.dtype != object or classes.dtype.kind == "U"
+        self.classes_ = classes.astype(known.dtype) if keeps_type else classes
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:

@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
+from sklearn.base import clone
 from sklearn.datasets import load_iris
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
@@ -49,3 +50,30 @@ def test_pandas_output_and_pickling():
         pickle.loads(pickle.dumps(classifier)).predict(x), classifier.predict(x)
     )
     assert classifier.score(x, y.map("class {}".format)) == pytest.approx(1, abs=0.12)
+
+
+@pytest.mark.parametrize("given", ["trained", "published"])
+def test_a_classifier_takes_a_stack_and_a_marker_for_no_label(
+    published, small_stack, digits, given
+):
+    x, y = digits[0][:300], digits[1][:300]
+    layers = small_stack if given == "trained" else "digits@1"
+    classifier = clone(StackClassifier(layers, unlabelled=-1, epochs=2, validation=0))
+    classifier.fit(x, np.where(np.arange(300) < 100, y, -1))
+    assert classifier.classes_.tolist() == list(range(10))
+    assert classifier.score(x[100:], y[100:]) > 0.85
+    assert classifier.model_.provenance.runs[:2] == small_stack.provenance.runs
+
+
+def test_a_regressor_takes_a_raw_frame_with_unlabelled_rows():
+    x, kind = load_iris(return_X_y=True, as_frame=True)
+    y = x.pop("petal length (cm)")
+    x["kind"] = kind.map("kind {}".format)
+    regressor = StackRegressor("pca", unlabelled=-1, epochs=2, validation=0)
+    assert regressor.fit(x, y.where(y.index % 3 == 0, -1)).score(x, y) > 0.9
+
+
+def test_an_estimator_from_before_the_newer_options_can_be_shown_and_cloned():
+    old = StackClassifier("pca")
+    del old.unlabelled, old.class_weight, old.teachers
+    assert repr(clone(pickle.loads(pickle.dumps(old)))) == "StackClassifier(layers='pca')"

@@ -56,10 +56,13 @@ def inspect(
 @app.command()
 def pretrain(
     data: Data,
-    layers: Annotated[
-        list[str], typer.Argument(help="Layers or recipes, bottom first, as NAME:KEY=VALUE,...")
-    ],
     name: Name,
+    layers: Annotated[
+        list[str] | None,
+        typer.Argument(
+            help="Layers or recipes, bottom first, as NAME:KEY=VALUE,... By default auto."
+        ),
+    ] = None,
     seed: Seed = 0,
     label: Label = None,
     id: Id = None,
@@ -79,7 +82,7 @@ def pretrain(
     If it is interrupted, the same command goes on from its last epoch.
     """
     _start(name)
-    import_with_keras("layerzoo.training.planning").as_list(layers)
+    layers = import_with_keras("layerzoo.training.planning").as_list(layers or "auto")
     dataset = lz.read(
         data,
         label=label,
@@ -88,8 +91,7 @@ def pretrain(
         image_size=image_size,
         **reading(types, encoding, names, transpose),
     )
-    checkpoints = home().root / ".checkpoints"
-    stack = lz.pretrain(layers, dataset, seed=seed, scaling=scaling, checkpoints=checkpoints)  # type: ignore[arg-type]
+    stack = lz.pretrain(layers, dataset, seed=seed, scaling=scaling, checkpoints=_checkpoints())  # type: ignore[arg-type]
     _publish(stack, name)
 
 
@@ -109,11 +111,21 @@ def finetune(
     validation: Annotated[
         str | None,
         typer.Option(
-            metavar="SHARE_OR_DATA", help="Rows for early stopping: a share of DATA, or other data."
+            metavar="SHARE_OR_DATA", help="Rows to stop early and score on: a share, or other data."
         ),
     ] = None,
     validation_label: Annotated[
         str | None, typer.Option(metavar="FILE", help="The labels of the validation data.")
+    ] = None,
+    class_weight: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="CLASS=WEIGHT", help="The cost of missing a class. Repeat it, or say balanced."
+        ),
+    ] = None,
+    teachers: Annotated[
+        bool | None,
+        typer.Option(help="Learn from exact models of the labels, on all rows. Usually on."),
     ] = None,
     freeze: Annotated[
         int, typer.Option(help="How many layers, from the bottom, stay as they are.")
@@ -138,7 +150,11 @@ def finetune(
     ] = False,
     seed: Seed = 0,
 ) -> None:
-    """Teach a stack a task, and publish the result."""
+    """Teach a stack a task, and publish the result. Rows with no label are learnt from too.
+
+    If it is interrupted, the same command goes on from its last epoch.
+    """
+    weights = _class_weights(class_weight)
     _start(name)
     held_out: Any = (validation, validation_label)
     if validation is None or validation.replace(".", "", 1).isdecimal():
@@ -154,6 +170,8 @@ def finetune(
         id=id,
         task=task,  # type: ignore[arg-type]
         validation=held_out,
+        class_weight=weights,
+        teachers=teachers,
         freeze=freeze,
         epochs=epochs,
         batch_size=batch_size,
@@ -166,9 +184,12 @@ def finetune(
         patience=patience,
         random_start=random_start,
         seed=seed,
+        checkpoints=_checkpoints(),
         ignore=ignore or (),
         **reading(types, encoding, names, transpose),
     )
+    for measure, value in tuned.provenance.metrics.items():
+        typer.echo(f"{measure}: {value:.4g}", err=True)
     _publish(tuned, name)
 
 
@@ -238,6 +259,22 @@ def cluster(
         _publish(model, name)
     if out is not None:
         write_predictions(model, model.read(data, **options), out)
+
+
+def _class_weights(choices: list[str] | None) -> Any:
+    if not choices or choices == ["balanced"]:
+        return "balanced" if choices else None
+    try:
+        return {label: float(weight) for label, weight in (c.rsplit("=", 1) for c in choices)}
+    except ValueError:
+        raise lz.LayerzooError(
+            f"Cannot read the class weights {' '.join(choices)!r}. Write each as CLASS=WEIGHT, "
+            "such as fraud=10, or say balanced."
+        ) from None
+
+
+def _checkpoints() -> Path:
+    return home().root / ".checkpoints"
 
 
 def _publish(model: Any, name: str) -> None:

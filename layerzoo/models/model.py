@@ -116,7 +116,10 @@ class Model(keras.Model):
     def rows_of(self, dataset: Dataset) -> Rows:
         """The rows of data from `read`, as the bottom stage takes them."""
         cells = dataset.rows.centred(self.architecture.inputs.origin)
-        rows = encoded_rows(cells, self.input_encoder)
+        return self.as_taken(encoded_rows(cells, self.input_encoder))
+
+    def as_taken(self, rows: Rows) -> Rows:
+        """Encoded rows, in sparse form if the bottom stage takes them so."""
         return ragged(rows) if self.stages[0].takes_ragged_rows else rows
 
     def from_cells(self, cells: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """The encoder that pretraining gives."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +9,7 @@ import keras
 import numpy as np
 import scipy.sparse
 
-from layerzoo.data import Dataset, read
+from layerzoo.data import Dataset, Rows, read
 from layerzoo.data.untyped import frame_of_cells
 from layerzoo.engine.guard import guarded
 from layerzoo.errors import LayerzooError
@@ -106,14 +107,16 @@ class Stack(Model):
     def input_of(self, position: int, data: Any) -> Any:
         """`data` as `stack[position]` receives it: encoded by the layers below, and scaled."""
         position = range(self.depth)[position]
-        stage, dataset = self.stages[position], self.read(data)
-
-        def prepared(x: Any) -> Any:
-            x = stage.prepare(self.encode(x, position))
-            return x.entries if isinstance(x, SparseBatch) else x
-
+        dataset, prepared = self.read(data), functools.partial(self._prepared, position)
         batches = self._run(f"input {position}", prepared, dataset)
-        return join_codes(_as_matrices(batches, stage.record.input.columns), len(dataset.rows))
+        columns = self.stages[position].record.input.columns
+        return join_codes(_as_matrices(batches, columns), len(dataset.rows))
+
+    def scaled(self, rows: Rows) -> Any:
+        """Encoded rows as the bottom layer receives them."""
+        scale = self._rowwise("scaled", functools.partial(self._prepared, 0), ragged=True)
+        batches = scale.batches(self.as_taken(rows), "scaling")
+        return join_codes(_as_matrices(batches, rows.columns), len(rows))
 
     def encode(self, x: Tensor, depth: int | None = None) -> Any:
         """`transform` on tensors."""
@@ -148,6 +151,10 @@ class Stack(Model):
         return f"<Stack {' → '.join([str(self.architecture.inputs.columns), *layers])}>"
 
     __str__ = __repr__
+
+    def _prepared(self, position: int, x: Any) -> Any:
+        x = self.stages[position].prepare(self.encode(x, position))
+        return x.entries if isinstance(x, SparseBatch) else x
 
     def _checked(self, depth: int | None) -> int:
         if depth is None:

@@ -1,12 +1,18 @@
 """The user's labels, and the task that they imply."""
 
+from collections.abc import Mapping
+from typing import Any, Literal
+
 import numpy as np
 
 from layerzoo.data import Dataset
 from layerzoo.data.table import spelled, to_arrow
 from layerzoo.data.words import keys_of
-from layerzoo.errors import LayerzooError
+from layerzoo.errors import LayerzooError, abridge
+from layerzoo.options import Positive, check_value
 from layerzoo.records import TaskName
+
+ClassWeight = Literal["balanced"] | Mapping[Any, float] | None
 
 # Up to this many distinct whole numbers are taken as classes.
 _FEW_CLASSES = 20
@@ -91,6 +97,24 @@ def positions_in(classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
         position_of = {key: position for position, key in enumerate(spell(classes))}
         found[:] = [position_of.get(*pair) for pair in zip(spell(distinct), found, strict=True)]
     return found[inverse]
+
+
+def class_weights(given: ClassWeight, classes: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The weight of each class. `counts` are their labelled rows."""
+    weights = np.ones(len(classes))
+    if isinstance(given, str) and given == "balanced":
+        return counts.mean() / counts
+    if given is not None and not isinstance(given, Mapping):
+        raise LayerzooError(
+            f"class_weight cannot be {given!r:.60}. Give 'balanced', or a dict of classes' weights."
+        )
+    for label, weight in (given or {}).items():
+        if (position := positions_in(classes, np.array([label]))[0]) < 0:
+            raise LayerzooError(
+                f"There is no class {label!r} to weigh. Choose from: {abridge(classes)}."
+            )
+        weights[position] = check_value(f"weight of {label!r}", weight, Positive)
+    return weights
 
 
 def _keys(labels: np.ndarray) -> list[str]:

@@ -13,7 +13,14 @@ from layerzoo.data.dates import DAY
 from layerzoo.errors import LayerzooError, abridge
 from layerzoo.layers.protocol import Tensor
 from layerzoo.models.precision import find_origin, with_origin
-from layerzoo.models.targets import amounts, classes_of, known_labels, positions_in
+from layerzoo.models.targets import (
+    ClassWeight,
+    amounts,
+    class_weights,
+    classes_of,
+    known_labels,
+    positions_in,
+)
 from layerzoo.records import Head, Inputs, TaskName
 
 # Each class keeps this share of the target, so that logits need not grow without end.
@@ -46,7 +53,7 @@ class Task:
     errors are on those, and `present` turns them into what the user gets.
     """
 
-    output = "predictions"
+    output, score_name = "predictions", "R²"
     tuning = Tuning()
     decodes = False
     """Whether the outputs are the input itself, rebuilt, and not those of a linear head."""
@@ -71,9 +78,28 @@ class Task:
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return ops.mean(ops.square(outputs - targets))
 
+    def imitation(self, outputs: Tensor, taught: Tensor) -> Tensor:
+        """The loss against a teacher's raw outputs."""
+        return self.loss(outputs, taught)
+
     def errors(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Each row's part in the validation score."""
         return np.square(outputs - targets).mean(axis=1)
+
+    def misses(self, outputs: np.ndarray, targets: Any) -> np.ndarray:
+        """Each row's part in the score that the user is shown."""
+        return self.errors(outputs, targets)
+
+    def score(self, misses: np.ndarray, targets: Any) -> float:
+        """That score, which is NaN if the targets do not vary."""
+        return 1 - float(misses.mean()) / (float(targets.var(axis=0).mean()) or math.nan)
+
+    def weigh_classes(self, class_weight: ClassWeight, targets: Any) -> None:
+        if class_weight is not None:
+            raise LayerzooError(
+                f"The task is to {self.head.task}, so there are no classes to weigh. Leave "
+                "class_weight out."
+            )
 
     def finish(self, model: Any) -> None:
         """Runs when training has ended."""
@@ -90,9 +116,10 @@ class Task:
 
 
 class Classify(Task):
-    output = "probabilities"
+    output, score_name = "probabilities", "accuracy"
     tuning = Tuning(dropout=0.2, masking=0.3, rate_growth=6, weight_decay=0.1, margin=1)
     classes: np.ndarray
+    _log_weights: Any = 0.0
 
     @classmethod
     def for_data(cls, dataset: Dataset, inputs: Inputs) -> Task:
@@ -116,11 +143,28 @@ class Classify(Task):
         wanted = right * (1 - _SMOOTHING) + _SMOOTHING / count
         return ops.mean(-ops.sum(wanted * ops.log_softmax(outputs), axis=1))
 
+    def imitation(self, outputs: Tensor, taught: Tensor) -> Tensor:
+        return ops.mean(-ops.sum(ops.softmax(taught) * ops.log_softmax(outputs), axis=1))
+
     def errors(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """The Brier score. It follows the error rate better than the log loss, and is as smooth."""
         gaps = scipy.special.softmax(outputs, axis=1)
         gaps[np.arange(len(gaps)), targets[:, 0].astype(int)] -= 1
         return np.square(gaps).sum(axis=1)
+
+    def misses(self, outputs: np.ndarray, targets: Any) -> np.ndarray:
+        return (outputs.argmax(axis=1) != targets[:, 0]).astype("float32")
+
+    def score(self, misses: np.ndarray, targets: Any) -> float:
+        return 1 - float(misses.mean(dtype="float64"))
+
+    def weigh_classes(self, class_weight: ClassWeight, targets: Any) -> None:
+        counts = np.bincount(targets[:, 0].astype(int))
+        self._log_weights = np.log(class_weights(class_weight, self.classes, counts))
+
+    def finish(self, model: Any) -> None:
+        """A weighted log loss is lowest where each probability is multiplied by its weight."""
+        model.bias.assign(np.asarray(model.bias) + self._log_weights)
 
     def present(self, outputs: Tensor) -> Tensor:
         # Clustering may find a single class, and Keras warns of a softmax over one.

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -11,24 +12,29 @@ from layerzoo.data.summary import summarise_input
 from layerzoo.engine.gradients import Optimizer
 from layerzoo.engine.guard import guarded
 from layerzoo.errors import LayerzooError
+from layerzoo.files import PathLike
 from layerzoo.layers.hints import hints_of
 from layerzoo.models.finetuned import FineTuned, encoder_of
 from layerzoo.models.inputs import finite_check
 from layerzoo.models.model import Model
 from layerzoo.models.stack import Stack
-from layerzoo.models.targets import infer_task, known_labels
+from layerzoo.models.targets import ClassWeight, infer_task, known_labels
 from layerzoo.models.tasks import TASKS, Task
 from layerzoo.options import Natural, Rate, check_value
 from layerzoo.records import Architecture, Provenance, TaskName
 from layerzoo.training.learnable import check_learnable
-from layerzoo.training.settings import settings_for
+from layerzoo.training.resuming import Checkpoints
+from layerzoo.training.settings import settings_for, wants_teachers
+from layerzoo.training.teaching import Course, can_teach, lesson_size
 from layerzoo.training.tuner import Tuner
-from layerzoo.training.validation import fit_with_split
+from layerzoo.training.validation import fit_on_labels
 from layerzoo.zoo.names import Ref
 from layerzoo.zoo.publishing import as_model
 
 # The head has a row of weights for each column that it reads, so wider codes are passed over.
 _WIDEST_TAP = 100_000
+# A funnel narrows at least this many columns by this factor.
+_FUNNEL_COLUMNS, _FUNNEL = 512, 4
 
 
 @guarded()
@@ -41,6 +47,8 @@ def finetune(
     label: str | Sequence[str] | None = None,
     id: str | None = None,
     validation: float | tuple[Any, Any] | None = None,
+    class_weight: ClassWeight = None,
+    teachers: bool | None = None,
     freeze: int = 0,
     epochs: int | None = None,
     batch_size: int | None = None,
@@ -53,19 +61,24 @@ def finetune(
     patience: int | None = None,
     random_start: bool = False,
     seed: int = 0,
+    checkpoints: PathLike | None = None,
     **reading: Any,
 ) -> FineTuned:
     """Teach a copy of a stack a task. The head is solved first, and then all is trained together.
 
-    An option that could not act is refused.
+    Unlabelled rows are learnt from too. The score on held-out rows, beside that of a linear model,
+    is in the result's `provenance.metrics`. An option that could not act is refused.
 
     Args:
         stack: A model, or the name of one in the zoo.
         y: A label, or a row of targets, for each row; or the name of a column, or a file. Rows
-            whose label is NaN, `None` or empty are left out. By default the data's own labels.
+            whose label is NaN, `None` or empty have none. By default the data's own labels.
         task: `"classify"`, `"regress"` or `"reconstruct"`. By default what the labels imply.
         label: The column, or columns, that hold the labels.
-        validation: The share of rows held out for early stopping, or `(x, y)`, or 0 for none.
+        validation: The share of labels held out to stop early and to score, or `(x, y)`, or 0.
+        class_weight: `"balanced"`, or a dict of classes and the cost of missing each.
+        teachers: Whether the network learns from exact models of the labels, on all rows. By
+            default it does, unless every row has a label and an option of the descent is set.
         freeze: How many layers, from the bottom, stay as they are. So does any without a gradient.
         epochs: The most passes over the data. With 0, only the head is solved.
         optimizer: `"adam"`, `"momentum"`, or the papers' plain `"sgd"` at a constant rate.
@@ -76,12 +89,14 @@ def finetune(
         weight_decay: Each step shrinks matrices by this times the learning rate.
         patience: Stop after this many epochs without a better validation score.
         random_start: Discard the pretrained weights: the control for what they are worth.
+        checkpoints: A folder to save progress in. An interrupted call goes on when it is repeated.
+            The files stay until the model is published.
         reading: More options of `lz.read`, such as `encoding` and `ignore`.
     """
     given = as_model(stack)
     source = encoder_of(given)
     dataset = source.read(x, label, id, None if y is x else y, **reading)
-    summary = summarise_input(dataset, source.rows_of(dataset))
+    summary = summarise_input(dataset, rows := source.rows_of(dataset))
     if source.architecture.inputs.kind == "counts":
         finite_check(dataset, counts=True)(summary.low[None], 0)
     check_learnable(source, dataset, summary)
@@ -89,46 +104,67 @@ def finetune(
     kind = TASKS[name or infer_task(known_labels(dataset)[1])]
     objective = kind.for_data(dataset, source.architecture.inputs)
     index, targets = objective.examples(dataset)
-    rows = len(dataset.rows if targets is None else targets)
+    objective.weigh_classes(class_weight, targets)
+    count = len(rows if targets is None else targets)
     frozen = _frozen_depth(source, freeze, objective, random_start)
-    settings = settings_for(
-        source,
-        objective.tuning,
-        rows,
-        frozen,
-        validation,
-        epochs=epochs,
-        batch_size=batch_size,
-        learning_rate=learning_rate,
-        optimizer=optimizer or "adam",
-        dropout=dropout,
-        masking=masking,
-        adversarial=adversarial,
-        weight_decay=weight_decay,
-        patience=patience,
-        seed=seed,
-    )
+    options = {
+        "epochs": epochs,
+        "batch_size": batch_size,
+        "learning_rate": learning_rate,
+        "optimizer": optimizer or "adam",
+        "dropout": dropout,
+        "masking": masking,
+        "adversarial": adversarial,
+        "weight_decay": weight_decay,
+        "patience": patience,
+        "seed": seed,
+    }
+    possible = targets is not None and can_teach(count, objective.head.outputs, rows)
+    taught = wants_teachers(teachers, possible, count < len(rows), frozen == source.depth, options)
+    if taught and not random_start and _starts_with_a_funnel(source):
+        frozen = max(frozen, 1)
+    size = lesson_size(rows) if taught else count
+    settings = settings_for(source, objective.tuning, size, frozen, validation, taught, **options)
+
     runs = list(source.provenance.runs)
     provenance = Provenance(
-        dataset.name, rows, summary.fingerprint, settings.seed, runs, given.origin
+        dataset.name, count, summary.fingerprint, settings.seed, runs, given.origin
     )
     model = _copy_with_head(source, objective, frozen, provenance, dataset)
-    tuner = Tuner(model, frozen, settings)
-    everything = tuner.labelled(dataset, index, targets)
+    held, held_key = _validation(model, objective, validation, reading)
+    job = [summary.fingerprint, index, targets, model.architecture, frozen, *held_key]
+    saving = None if checkpoints is None else Checkpoints(Path(checkpoints), job, model.checkpoints)
+    tuner = Tuner(model, frozen, settings, saving)
     if random_start:
-        tuner.forget(everything.rows)
-
-    if isinstance(validation, tuple | list):
-        # The model knows which columns hold labels. A file of labels is for the training rows only.
-        held = model.read(validation[0], y=None if objective.decodes else validation[1], **reading)
-        held = dataclasses.replace(held, name="The validation data")
-        held.check_finite()
-        run, _ = tuner.fit(everything, tuner.labelled(held, *objective.examples(held)))
+        tuner.forget(rows)
+    held = tuner.labelled(*held) if isinstance(held, tuple) else held
+    if taught and targets is not None:
+        runs += Course(tuner, rows, index, targets).run(held)
     else:
-        run = fit_with_split(tuner, everything, check_value("validation", validation, Rate | None))
+        runs.append(fit_on_labels(tuner, tuner.labelled(rows.subset(index), targets), held))
     objective.finish(model)
-    runs.append(run)
     return model
+
+
+def _validation(
+    model: FineTuned, task: Task, validation: Any, reading: dict[str, Any]
+) -> tuple[Any, list[Any]]:
+    """A share, or rows and their targets; and what tells them from any others."""
+    if not isinstance(validation, tuple | list):
+        return check_value("validation", validation, Rate | None), [validation]
+    # The model knows which columns hold labels. A file of labels is for the training rows only.
+    held = model.read(validation[0], y=None if task.decodes else validation[1], **reading)
+    held = dataclasses.replace(held, name="The validation data")
+    held.check_finite()
+    index, targets = task.examples(held)
+    rows = model.rows_of(held)
+    return (rows.subset(index), targets), [summarise_input(held, rows).fingerprint, index, targets]
+
+
+def _starts_with_a_funnel(stack: Stack) -> bool:
+    """Such a layer would take most of a student's time, and the teachers see little more."""
+    columns = stack.stages[0].record.input.columns
+    return stack.depth > 1 and columns >= _FUNNEL_COLUMNS and _FUNNEL * stack.units(1) <= columns
 
 
 def _frozen_depth(source: Stack, freeze: int, task: Task, random_start: bool) -> int:

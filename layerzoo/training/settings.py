@@ -20,6 +20,10 @@ _ROWS_AT_THE_USUAL_RATE = 1500
 _BATCH_SIZES = {2000: 32, 8000: 128, math.inf: 256}
 # A head alone, which starts from its exact solution, needs far fewer epochs than a whole network.
 _LEAST_STEPS, _LEAST_EPOCHS, _LEAST_EPOCHS_OF_A_HEAD, _MOST_EPOCHS = 1500, 40, 5, 200
+# A student stops at whichever of these comes first.
+_STUDENT_STEPS, _STUDENT_EPOCHS, _STUDENT_RATE = 2000, 30, 3e-3
+# The teachers hold a matrix of labels by labels, and each of them one of rows by outputs.
+MOST_TAUGHT_LABELS, MOST_TAUGHT_OUTPUTS = 8000, 200
 # Dropping one of a few units would drop what no other unit knows.
 _FEWEST_TO_DROP = 64
 
@@ -41,9 +45,19 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def settings_for(
-    stack: Stack, tuning: Tuning, rows: int, frozen: int, validation: Any, **given: Any
+    stack: Stack,
+    tuning: Tuning,
+    rows: int,
+    frozen: int,
+    validation: Any,
+    taught: bool,
+    **given: Any,
 ) -> Settings:
-    """What was given, checked, with a default for each `None`."""
+    """What was given, checked, with a default for each `None`.
+
+    Args:
+        taught: Whether the `rows` are a lesson from teachers.
+    """
     types = {field.name: field.type for field in msgspec.structs.fields(Settings)}
     given = {name: check_value(name, v, types[name]) for name, v in given.items() if v is not None}
     head_alone = frozen == stack.depth
@@ -63,6 +77,8 @@ def settings_for(
     if given["optimizer"] == "adam" and not head_alone:
         defaults["weight_decay"] = tuning.weight_decay
         defaults["learning_rate"] *= min(tuning.rate_growth, max(1, rows / _ROWS_AT_THE_USUAL_RATE))
+    if taught:
+        defaults |= _defaults_of_a_student(given, rows, usual_size, head_alone)
     if given.get("dropout") and not head_alone:
         # If it is asked for and every layer is narrow, it acts on the widest.
         widest = max(stage.width for stage in stack.stages[frozen:])
@@ -72,14 +88,50 @@ def settings_for(
     return settings
 
 
+def _defaults_of_a_student(
+    given: dict[str, Any], rows: int, batch_size: int, head_alone: bool
+) -> dict[str, Any]:
+    """A lesson has no noise to overfit, so the student needs none of its own."""
+    steps = math.ceil(rows / given.get("batch_size", batch_size))
+    enough = min(_STUDENT_EPOCHS, math.ceil(_STUDENT_STEPS / steps))
+    defaults = {"epochs": _LEAST_EPOCHS_OF_A_HEAD if head_alone else enough}
+    rate = {"learning_rate": _STUDENT_RATE} if given["optimizer"] == "adam" else {}
+    return defaults | rate | {"dropout": 0.0, "masking": 0.0, "weight_decay": 0.0}
+
+
+def wants_teachers(
+    teachers: bool | None, possible: bool, unlabelled: bool, head_alone: bool, given: dict[str, Any]
+) -> bool:
+    """By default they pass the labels on to unlabelled rows. With none of those, whoever sets an
+    option of the descent gets plain descent on the labels."""
+    stops_early = given["epochs"] == 0 or given["patience"] is not None
+    if check_value("teachers", teachers, bool | None) is None:
+        untouched = not head_alone and not _asked(given)
+        return possible and not stops_early and (unlabelled or untouched)
+    if teachers and not possible:
+        raise LayerzooError(
+            f"Teachers classify or regress, from 2 to {MOST_TAUGHT_LABELS:,} labels and "
+            f"with up to {MOST_TAUGHT_OUTPUTS} outputs. Leave teachers out."
+        )
+    if teachers and stops_early:
+        raise LayerzooError(
+            "A student runs all its epochs. Leave out patience and 0 epochs, or teachers."
+        )
+    return bool(teachers)
+
+
 def has_redundant_input(stack: Stack) -> bool:
     """Columns that are few, or measurements, each say something that no other does."""
     bottom = stack.stages[0].record.input
     return bottom.bounded and bottom.columns >= MANY_COLUMNS
 
 
+def _asked(given: dict[str, Any]) -> list[str]:
+    return [name for name, value in given.items() if value and value != "adam" and name != "seed"]
+
+
 def _refuse_idle_options(given: dict[str, Any], epochs: int, head_alone: bool) -> None:
-    asked = [name for name, v in given.items() if v and v != "adam" and name != "seed"]
+    asked = _asked(given)
     if "masking" in asked and head_alone:
         raise LayerzooError(
             "Every layer is frozen or has no gradient, so masking the input would do nothing. "

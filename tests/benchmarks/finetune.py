@@ -1,11 +1,12 @@
 """Fine-tuning on MNIST, each figure beside the same network started at random."""
 
+import itertools
 import os
 
 import numpy as np
 
 import layerzoo as lz
-from tests.benchmarks.common import Measured, header, images, row, unit
+from tests.benchmarks.common import Measured, fashion, header, images, row, unit
 
 SEEDS = range(int(os.environ.get("LAYERZOO_BENCHMARK_SEEDS", 3)))
 CONTROLS = int(os.environ.get("LAYERZOO_BENCHMARK_CONTROLS", 3))
@@ -62,19 +63,46 @@ def best():
     compare(on(BEST, x), lambda _: (x, y), test, validation=0, **noise)
 
 
+def some_of_each(y, count, seed):
+    order = np.random.default_rng(seed).permutation(len(y))
+    return np.concatenate([order[y[order] == digit][: count // 10] for digit in range(10)])
+
+
 def few(recipe, *counts):
     """One stack serves all seeds, which choose the labelled rows."""
     x, y, *test = images()
     stack = lz.pretrain(recipe, x)
     for count in counts:
 
-        def labelled(seed, each=count // 10):
-            order = np.random.default_rng(seed).permutation(len(y))
-            chosen = np.concatenate([order[y[order] == digit][:each] for digit in range(10)])
+        def labelled(seed, count=count):
+            chosen = some_of_each(y, count, seed)
             return x[chosen], y[chosen]
 
         print(f"\n{count:,} labels\n")
-        compare(lambda _: stack, labelled, test, controls=CONTROLS if recipe == "dbn" else 0)
+        compare(
+            lambda _: stack,
+            labelled,
+            test,
+            controls=CONTROLS if recipe == "dbn" else 0,
+            teachers=False,
+        )
+
+
+def unlabelled(data, *counts):
+    """Default settings on all rows, of which a few have labels. The control starts at random, and
+    sees those few alone."""
+    x, y, *test = data()
+    with Measured() as pretraining:
+        stack = lz.pretrain("auto", x)
+    header("Labels", "Seed", "Test error", "Seconds in all", "Control")
+    for count, seed in itertools.product(counts, SEEDS):
+        chosen, some = some_of_each(y, count, seed), np.full(len(y), np.nan)
+        some[chosen] = y[chosen]
+        with Measured() as run:
+            model = lz.finetune(stack, x, some, seed=seed)
+        control = lz.finetune(stack, x[chosen], y[chosen], seed=seed, random_start=True)
+        errors = [f"{lz.evaluate(each, *test)['error']:.2%}" for each in (model, control)]
+        row(count, seed, errors[0], pretraining.seconds + run.seconds, errors[1])
 
 
 def autoencoder():
@@ -90,5 +118,8 @@ PARTS = {
     "best": best,
     "few-dbn": lambda: few("dbn", 1000, 100),
     "few-ddrm": lambda: few("ddrm:components=10", 1000, 100),
+    "unlabelled-100": lambda: unlabelled(images, 100),
+    "unlabelled-1000": lambda: unlabelled(images, 1000),
+    "unlabelled-fashion": lambda: unlabelled(fashion, 1000),
     "autoencoder": autoencoder,
 }

@@ -122,3 +122,22 @@ def test_a_failure_publishes_and_replaces_nothing(published, cli, tmp_path, argu
         cli(*arguments.split())
     assert {path for path in tmp_path.rglob("*") if path.is_file()} == before
     assert Path("kept.npy").read_text() == "kept"
+
+
+@pytest.mark.slow
+def test_with_no_layer_auto_is_taken_and_fine_tuning_prints_its_scores(capsys):
+    from layerzoo.cli import main
+
+    rows = (f"{n % 7},{n % 5 / 2},{'ab'[n % 7 > 3] if n < 50 else ''}\n" for n in range(80))
+    Path("t.csv").write_text("u,v,kind\n" + "".join(rows))
+    for command in (
+        "pretrain t.csv --name s --label kind",
+        "finetune s t.csv --name m --class-weight b=2",
+    ):
+        with pytest.raises(SystemExit) as ended:
+            main(command.split())
+        assert not ended.value.code
+    printed = capsys.readouterr()
+    assert printed.out == "s@1\nm@1\n"
+    assert "auto chose: dae:units=40 dae:units=40" in printed.err
+    assert "held-out accuracy of a linear model on the input: " in printed.err
