@@ -55,9 +55,18 @@ def test_unlabelled_rows_carry_a_few_labels_along_their_clusters(moons):
     model = lz.finetune(stack, x, hide(y, range(20)), epochs=8, validation=0)
     alone = lz.finetune(stack, x[:20], y[:20], validation=0)
     assert (model.classify(x) == y).mean() > 0.98 > (alone.classify(x) == y).mean()
-    assert titles(model)[-2:] == ["learning from teachers", "consistency"]
     assert model.provenance.notes["teachers"].startswith("long walks")
     assert [stage.record.layer for stage in model.stages] == ["dae", "dae"]
+
+
+@pytest.mark.slow
+def test_consistency_is_kept_on_digits_and_beats_the_labels_alone(digits):
+    x, y = digits
+    stack = lz.pretrain("auto", x)
+    model = lz.finetune(stack, x, hide(y, range(30)), validation=0)
+    alone = lz.finetune(stack, x[:30], y[:30], validation=0)
+    assert titles(model)[-2:] == ["learning from teachers", "consistency"]
+    assert (model.classify(x) == y).mean() > (alone.classify(x) == y).mean() + 0.05
 
 
 def test_consistency_is_not_tried_where_classes_cut_across_clusters(moons):
