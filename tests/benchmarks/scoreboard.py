@@ -22,6 +22,7 @@ from sklearn.metrics import normalized_mutual_info_score
 from sklearn.neighbors import NearestNeighbors
 
 import layerzoo as lz
+from tests.benchmarks import labels
 from tests.benchmarks.common import five_nearest, header, row
 from tests.benchmarks.real_sets import folder, real_sets
 
@@ -97,9 +98,18 @@ def peer_clusters(real):
     }
 
 
+def with_labels(few, control=False):
+    ours = functools.partial(labels.ours, few=few, control=control)
+    return Job(("classify", "regress"), ours, functools.partial(labels.peers, few=few))
+
+
 JOBS = {
     "map": Job(("classify",), our_map, peer_maps),
     "clusters": Job(("classify",), our_clusters, peer_clusters),
+    "few": with_labels(few=True),
+    "few-control": with_labels(few=True, control=True),
+    "all": with_labels(few=False),
+    "all-control": with_labels(few=False, control=True),
 }
 
 
