@@ -139,5 +139,5 @@ def test_with_no_layer_auto_is_taken_and_fine_tuning_prints_its_scores(capsys):
         assert not ended.value.code
     printed = capsys.readouterr()
     assert printed.out == "s@1\nm@1\n"
-    assert "auto chose: dae:units=40 dae:units=40" in printed.err
+    assert "auto chose: pca:units=2,whiten=0.5 dae:units=40 dae:units=40" in printed.err
     assert "held-out accuracy of a linear model on the input: " in printed.err
