@@ -118,3 +118,9 @@ class Provenance(Struct, frozen=True):
     parent: str | None = None
     metrics: dict[str, float] = {}
     notes: dict[str, str] = {}
+
+    @property
+    def last_loss(self) -> float | None:
+        """The loss at the end of the last training that had one."""
+        losses = [loss for run in self.runs for loss in run.curves.get("loss", [])[-1:]]
+        return losses[-1] if losses else None

@@ -20,12 +20,38 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 import layerzoo as lz
 from layerzoo.data.labels import labels_of_values
+from layerzoo.layers.building import config_of
+from layerzoo.layers.registry import entry_of, find
+from layerzoo.layers.specs import format_spec, parse_spec
 from layerzoo.models.model import Model
+from layerzoo.options import check_options, plain
 from layerzoo.records import TaskName
 from layerzoo.zoo.names import Ref
+from layerzoo.zoo.publishing import is_trained
 
 _BLOCK_ROWS = 64
 _CHECKS: dict[str, Any] = {"accept_sparse": "csr", "dtype": "numeric"}
+
+
+def _with_option(layers: Any, key: str, value: Any) -> list[Any]:
+    """A copy of the layers, in which one has another value for one option."""
+    items = list(layers) if isinstance(layers, list | tuple) else [layers]
+    which, _, option = key.removeprefix("layers__").rpartition("__")
+    names = [parse_spec(i)[0] if isinstance(i, str) else entry_of(type(i)).name for i in items]
+    found = [at for at, name in enumerate(names) if which in (str(at), name, "")]
+    if len(found) != 1 or is_trained(items[found[0]]):
+        raise lz.LayerzooError(
+            f"{key} must name one untrained layer among {', '.join(names)}. Give its position, as "
+            f"in layers__{len(items) - 1}__{option}."
+        )
+    at = found[0]
+    item, change = items[at], {option: plain(value)}
+    if isinstance(item, str):
+        change = check_options(names[at], change, find(names[at]).options)
+        items[at] = format_spec(names[at], parse_spec(item)[1] | change)
+    else:
+        items[at] = type(item).from_config(config_of(item) | change)
+    return items
 
 
 class _StackEstimator(BaseEstimator):
@@ -36,6 +62,14 @@ class _StackEstimator(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+    def set_params(self, **params: Any) -> Self:
+        """`layers__0__units` or `layers__dae__units` sets one option of one layer or recipe."""
+        nested = {key: params.pop(key) for key in list(params) if key.startswith("layers__")}
+        super().set_params(**params)
+        for key, value in nested.items():
+            self.layers = _with_option(self.layers, key, value)
+        return self
 
     def _seed(self) -> int:
         if isinstance(self.random_state, int | np.integer):

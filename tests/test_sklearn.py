@@ -6,6 +6,7 @@ from sklearn.base import clone
 from sklearn.datasets import load_iris
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -77,3 +78,18 @@ def test_an_estimator_from_before_the_newer_options_can_be_shown_and_cloned():
     old = StackClassifier("pca")
     del old.unlabelled, old.class_weight, old.teachers
     assert repr(clone(pickle.loads(pickle.dumps(old)))) == "StackClassifier(layers='pca')"
+
+
+def test_a_grid_search_reaches_one_option_of_one_layer(digits):
+    layers = ["pca:units=30,whiten=0.5", lz.layer("pca:units=2")]
+    pipeline = make_pipeline(StackTransformer(layers), KNeighborsClassifier())
+    grid = {"stacktransformer__layers__1__units": np.array([1, 12])}
+    search = GridSearchCV(pipeline, grid, cv=2).fit(digits[0][:300], digits[1][:300])
+    assert search.best_estimator_[0].stack_.architecture.widths == [30, 12]
+    assert layers[1].units == 2
+    changed = StackTransformer(["rfn", "dae:level=0.1"]).set_params(layers__dae__units=8)
+    assert changed.layers == ["rfn", "dae:level=0.1,units=8"]
+    with pytest.raises(lz.LayerzooError, match="Give its position"):
+        StackTransformer(layers).set_params(layers__pca__units=8)
+    with pytest.raises(lz.LayerzooError, match="Did you mean 'units'"):
+        StackTransformer("rfn").set_params(layers__unit=8)

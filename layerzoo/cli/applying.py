@@ -20,8 +20,11 @@ from layerzoo.cli.common import (
     Task,
     Transpose,
     Types,
+    inputs_of,
+    model_and_data,
     print_json,
     print_table,
+    read_early,
     reading,
     tell,
 )
@@ -61,9 +64,9 @@ def encode(
         writers.check_format(out, with_ids=id is not None)
     elif transpose or not data.lower().endswith(".h5ad"):
         raise LayerzooError("Codes go into a copy of a .h5ad file, as it is. Write .csv or .npy.")
-    loaded = _load(model)
+    options = reading(types, encoding, names, transpose)
+    loaded, dataset = model_and_data(model, data, label=label, id=id, **options)
     stack = loaded.body if isinstance(loaded, lz.FineTuned) else loaded
-    dataset = stack.read(data, label, id, **reading(types, encoding, names, transpose))
     headings = [f"code_{unit}" for unit in range(stack.units(depth))]
     if into_obsm:
         annotated.copy_with_codes(Path(data).expanduser(), out, stack.transform(dataset, depth))
@@ -89,12 +92,12 @@ def predict(
     from layerzoo.data import writers
 
     writers.check_format(out, with_ids=id is not None)
-    tuned = _load(model)
+    options = reading(types, encoding, names, transpose)
+    tuned, dataset = model_and_data(model, data, label=label, id=id, **options)
     if not isinstance(tuned, lz.FineTuned):
         raise LayerzooError(
             f"{model} is an encoder, and predicts nothing. Use encode, or finetune it first."
         )
-    dataset = tuned.read(data, label, id, **reading(types, encoding, names, transpose))
     write_predictions(tuned, dataset, out)
 
 
@@ -121,8 +124,8 @@ def evaluate(
     transpose: Transpose = False,
 ) -> None:
     """Measure an encoder at each depth, or a fine-tuned model's error."""
-    loaded = _load(model)
-    dataset = loaded.read(data, label, id, **reading(types, encoding, names, transpose))
+    options = reading(types, encoding, names, transpose)
+    loaded, dataset = model_and_data(model, data, label=label, id=id, **options)
     with warnings.catch_warnings(record=True) as notices:
         result = lz.evaluate(loaded, dataset, task=task)  # type: ignore[arg-type]
     for notice in notices:
@@ -174,12 +177,13 @@ def explain(
     transpose: Transpose = False,
 ) -> None:
     """Show the columns and the rows that each unit of the first layer stands for."""
-    loaded, options = _load(model), reading(types, encoding, names, transpose)
+    options = reading(types, encoding, names, transpose)
+    loaded, dataset = model_and_data(model, data, label=label, id=id, **options)
     from layerzoo.analysis.explanation import check_format
 
     for path in out or ():
         check_format(path)
-    found = lz.explain(loaded, data, columns=columns, rows=rows, label=label, id=id, **options)
+    found = lz.explain(loaded, dataset, columns=columns, rows=rows)
     for path in out or ():
         found.save(path)
     typer.echo(found)
@@ -209,21 +213,24 @@ def plot(
     transpose: Transpose = False,
 ) -> None:
     """Draw a map of data, or a layer's filters. In an .html map one can zoom and see ids."""
+    from layerzoo.data.columns import fold
+
+    inputs, options = inputs_of(model), reading(types, encoding, names, transpose)
+    if clusters is not None:
+        inputs_of(clusters)
+    # A feature may colour the map too, but it cannot be read as the label.
+    feature = label if label and fold(label) in map(fold, inputs.names or ()) else None
+    label = None if feature else label
+    dataset = read_early(data, like=inputs, label=label, id=id, **options) if data else None
     lz.plot(
-        _load(model),
-        data,
+        model,
+        dataset,
         out,
         kind=kind,  # type: ignore[arg-type]
-        label=label,
+        y=dataset.labels if dataset and label else None,
+        label=feature,
         clusters=clusters,
-        id=id,
         rows=rows,
         title=title,
-        **reading(types, encoding, names, transpose),
     )
     tell(f"Wrote {out}.")
-
-
-def _load(model: str) -> Any:
-    lz.zoo.path(model)  # A wrong name should not wait for Keras.
-    return lz.zoo.load(model)

@@ -8,8 +8,14 @@ from typing import Annotated, Any
 
 import typer
 
+import layerzoo as lz
 from layerzoo.errors import LayerzooError
+from layerzoo.records import Inputs
 from layerzoo.zoo.card import printable
+from layerzoo.zoo.manifest import read_manifest
+
+# Up to this many values, looking for NaN takes far less time than importing Keras does.
+_VALUES_TO_CHECK_EARLY = 2**26
 
 Data = Annotated[
     str,
@@ -75,6 +81,25 @@ def reading(
     pairs = (choice.rpartition("=") for choice in types or ())
     chosen = {column: kind for column, _, kind in pairs}
     return {"types": chosen, "encoding": encoding, "names": names, "transpose": transpose}
+
+
+def inputs_of(model: str) -> Inputs:
+    """What a stored model takes, found without Keras."""
+    return read_manifest(lz.zoo.path(model), model).architecture.inputs
+
+
+def read_early(data: str, **options: Any) -> Any:
+    """`lz.read`, for use before Keras is imported: a fault in the data should not wait for that."""
+    dataset = lz.read(data, **options)
+    if len(dataset.rows) * dataset.rows.columns <= _VALUES_TO_CHECK_EARLY:
+        dataset.check_finite()
+    return dataset
+
+
+def model_and_data(model: str, data: str, **options: Any) -> tuple[Any, Any]:
+    """A stored model, and data that was read with its columns."""
+    dataset = read_early(data, like=inputs_of(model), **options)
+    return lz.zoo.load(model), dataset
 
 
 def tell(message: str) -> None:

@@ -1,9 +1,11 @@
 """Commands that train a model and publish it."""
 
+import time
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from msgspec.structs import replace
 
 import layerzoo as lz
 from layerzoo.cli.applying import write_predictions
@@ -20,12 +22,14 @@ from layerzoo.cli.common import (
     Task,
     Transpose,
     Types,
+    inputs_of,
+    read_early,
     reading,
     tell,
 )
 from layerzoo.startup import import_with_keras
 from layerzoo.zoo.names import check_name
-from layerzoo.zoo.store import home, writable
+from layerzoo.zoo.store import home, is_stored, writable
 
 app = typer.Typer()
 
@@ -45,9 +49,8 @@ def inspect(
     scaling: Scaling = "auto",
 ) -> None:
     """Show how pretraining would take each column, and train nothing."""
-    dataset = lz.read(
-        data, label=label, id=id, ignore=ignore or (), **reading(types, encoding, names, transpose)
-    )
+    options = reading(types, encoding, names, transpose)
+    dataset = read_early(data, label=label, id=id, ignore=ignore or (), **options)
     intake = import_with_keras("layerzoo.training.intake").take_in(dataset, scaling)
     typer.echo(intake.describe())
     tell(f"{len(dataset.rows):,} rows, each encoded as {intake.rows.columns:,} numbers.")
@@ -81,18 +84,21 @@ def pretrain(
 
     If it is interrupted, the same command goes on from its last epoch.
     """
-    _start(name)
-    layers = import_with_keras("layerzoo.training.planning").as_list(layers or "auto")
-    dataset = lz.read(
-        data,
-        label=label,
-        id=id,
-        ignore=ignore or (),
-        image_size=image_size,
-        **reading(types, encoding, names, transpose),
+    _check_name(name)
+    layers = layers or ["auto"]
+    options = reading(types, encoding, names, transpose)
+    options |= {"label": label, "id": id, "ignore": ignore or (), "image_size": image_size}
+    source, options = _data_for(layers[0], data, options)
+    start = _start()
+    stack = lz.pretrain(
+        layers,
+        source,
+        seed=seed,
+        scaling=scaling,  # type: ignore[arg-type]
+        checkpoints=_checkpoints(),
+        **options,
     )
-    stack = lz.pretrain(layers, dataset, seed=seed, scaling=scaling, checkpoints=_checkpoints())  # type: ignore[arg-type]
-    _publish(stack, name)
+    _publish(stack, name, start)
 
 
 @app.command()
@@ -155,19 +161,25 @@ def finetune(
     If it is interrupted, the same command goes on from its last epoch.
     """
     weights = _class_weights(class_weight)
-    _start(name)
-    held_out: Any = (validation, validation_label)
+    _check_name(name)
+    inputs, options = inputs_of(model), reading(types, encoding, names, transpose)
+    options |= {"ignore": ignore or ()}
+    dataset = read_early(data, like=inputs, label=label, id=id, **options)
+    held_out: Any
     if validation is None or validation.replace(".", "", 1).isdecimal():
         if validation_label:
             raise lz.LayerzooError(
                 "--validation-label needs data to label. Give --validation DATA."
             )
         held_out = validation and float(validation)
+    else:
+        inputs = replace(inputs, labels=list(dataset.label_names) or inputs.labels)
+        inputs = replace(inputs, id=dataset.id_name or inputs.id)
+        held_out = read_early(validation, like=inputs, label=validation_label, **options), None
+    start = _start()
     tuned = lz.finetune(
         model,
-        data,
-        label=label,
-        id=id,
+        dataset,
         task=task,  # type: ignore[arg-type]
         validation=held_out,
         class_weight=weights,
@@ -185,12 +197,10 @@ def finetune(
         random_start=random_start,
         seed=seed,
         checkpoints=_checkpoints(),
-        ignore=ignore or (),
-        **reading(types, encoding, names, transpose),
     )
     for measure, value in tuned.provenance.metrics.items():
         typer.echo(f"{measure}: {value:.4g}", err=True)
-    _publish(tuned, name)
+    _publish(tuned, name, start)
 
 
 @app.command()
@@ -209,11 +219,11 @@ def distill(
     transpose: Transpose = False,
 ) -> None:
     """Train a small dense stack to imitate a large one, and publish it."""
-    _start(name)
+    _check_name(name)
+    dataset = read_early(data, like=inputs_of(model), **reading(types, encoding, names, transpose))
     options: dict[str, Any] = {"units": units} if units else {}
-    teacher = lz.zoo.load(model)
-    dataset = teacher.read(data, **reading(types, encoding, names, transpose))
-    _publish(lz.distill(teacher, dataset, epochs=epochs, seed=seed, **options), name)
+    start = _start()
+    _publish(lz.distill(model, dataset, epochs=epochs, seed=seed, **options), name, start)
 
 
 @app.command()
@@ -250,15 +260,17 @@ def cluster(
     if out is not None:
         writers.check_format(out, with_ids=id is not None)
     if name is not None:
-        _start(name)
+        _check_name(name)
     options: dict[str, Any] = {"label": label, "id": id, "ignore": ignore or ()}
     options |= reading(types, encoding, names, transpose)
-    model = lz.cluster(data, clusters, stack=stack, seed=seed, **options)
+    source, options = _data_for(stack or "", data, options)
+    start = _start()
+    model = lz.cluster(source, clusters, stack=stack, seed=seed, **options)
     tell(f"Found {model.head.outputs:,} clusters.")
     if name is not None:
-        _publish(model, name)
+        _publish(model, name, start)
     if out is not None:
-        write_predictions(model, model.read(data, **options), out)
+        write_predictions(model, model.read(source, **options), out)
 
 
 def _class_weights(choices: list[str] | None) -> Any:
@@ -277,16 +289,43 @@ def _checkpoints() -> Path:
     return home().root / ".checkpoints"
 
 
-def _publish(model: Any, name: str) -> None:
+def _data_for(bottom: str, data: str, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The data, and the options that are left to read it with. If it can be, it is read at once.
+
+    Args:
+        bottom: A layer or a model. Only the plugins can tell which, and they need Keras.
+    """
+    if "@" in bottom.partition(":")[0]:
+        return read_early(data, like=inputs_of(bottom), **options), {}
+    if Path(data).expanduser().is_dir():
+        return data, options  # The size of its images depends on the layers.
+    if not is_stored(bottom):
+        return read_early(data, **options), {}
+    try:
+        read_early(data, like=inputs_of(bottom), **options)
+    except lz.LayerzooError:
+        read_early(data, **options)
+    return data, options
+
+
+def _publish(model: Any, name: str, start: float) -> None:
     ref = lz.zoo.publish(model, name)
     if ref.version:
+        loss = model.provenance.last_loss
+        ending = "" if loss is None else f" The last loss was {loss:.4g}."
+        tell(f"Trained and published in {time.perf_counter() - start:,.1f} s.{ending}")
         typer.echo(ref)
 
 
-def _start(name: str) -> None:
+def _check_name(name: str) -> None:
     """Fail now, and not after the training, if the model could not be published."""
     with writable(check_name(name)).draft():
         pass
+
+
+def _start() -> float:
+    """Import Keras, and give the time at which the work begins."""
     devices = import_with_keras("layerzoo.engine.devices")
     devices.join_cluster()
     tell(devices.describe())
+    return time.perf_counter()

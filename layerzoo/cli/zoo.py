@@ -1,5 +1,6 @@
 """Commands that manage the zoo."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -18,15 +19,20 @@ OtherName = Annotated[str | None, typer.Option("--name", help="The name of the c
 @app.command("list")
 def list_(
     name: Annotated[str | None, typer.Argument(help="Only this model.")] = None,
+    url: Annotated[
+        str | None,
+        typer.Argument(help="A team's zoo, such as ./team or s3://BUCKET. It may stand alone."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """List every version."""
-    versions = zoo.list(name)
+    """List every version, with its first metric or else its last loss."""
+    if name and url is None and Path(name).name != name:
+        name, url = None, name
+    versions = zoo.list(name, url)
     if as_json:
         return print_json(versions)
-    print_table(
-        ["MODEL", "ALIASES", "KIND", "LAYERS", "DATA", "MB", "CREATED"], [_row(v) for v in versions]
-    )
+    headings = ["MODEL", "ALIASES", "KIND", "LAYERS", "DATA", "MB", "CREATED", "SCORE"]
+    print_table(headings, [_row(version) for version in versions])
 
 
 @app.command()
@@ -131,7 +137,7 @@ def _reference(summary: dict[str, Any]) -> str:
 def _row(version: dict[str, Any]) -> list[str]:
     start = [_reference(version), ",".join(version["aliases"])]
     if "error" in version:
-        return [*start, "unreadable", "see 'zoo verify'", "", "", ""]
+        return [*start, "unreadable", "see 'zoo verify'", "", "", "", ""]
     layers = [
         f"{name}({units})" for name, units in zip(version["layers"], version["units"], strict=True)
     ]
@@ -146,4 +152,5 @@ def _row(version: dict[str, Any]) -> list[str]:
         version["data"],
         f"{version['bytes'] / 1e6:.1f}",
         created,
+        f"{version['score']:.4g} {version['measure']}" if version["measure"] else "",
     ]

@@ -15,14 +15,11 @@ from layerzoo.data import read
 from layerzoo.data.summary import summarise
 from layerzoo.engine.guard import guarded
 from layerzoo.errors import LayerzooError
-from layerzoo.layers.registry import plugins
 from layerzoo.models.finetuned import FineTuned, encoder_of
-from layerzoo.models.model import Model
 from layerzoo.options import Count, Natural, check_value
 from layerzoo.records import CLUSTER, Head, Provenance, Run
 from layerzoo.training.stacker import pretrain
-from layerzoo.zoo.names import Ref
-from layerzoo.zoo.publishing import as_model
+from layerzoo.zoo.publishing import as_model, is_trained
 
 # In ten dimensions clusters need not touch, and more landmarks draw their borders more finely.
 _USUAL_STACK = "map:components=10,gaps=2,landmarks=100000"
@@ -62,7 +59,7 @@ def cluster(
     """
     clusters = check_value("number of clusters", clusters, Count | None)
     seed = check_value("seed", seed, Natural)
-    given = as_model(stack) if _is_trained(stack) else None
+    given = as_model(stack) if is_trained(stack) else None
     dataset = given.read(x, **reading) if given else read(x, **reading)
     if clusters and clusters > (most := min(len(dataset.rows), _MOST_CLUSTERS)):
         raise LayerzooError(
@@ -93,13 +90,6 @@ def cluster(
     model.kernel.assign(kernel)
     model.bias.assign(bias)
     return model
-
-
-def _is_trained(stack: Any) -> bool:
-    """Text names a model in the zoo, unless it is a spec."""
-    if isinstance(stack, str):
-        return ":" not in stack and all(entry.name != stack.lower() for entry in plugins().entries)
-    return isinstance(stack, Model | Ref)
 
 
 def _solve(codes: Any, clusters: int | None, seed: int) -> tuple[np.ndarray, np.ndarray]:

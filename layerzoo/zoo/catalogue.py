@@ -6,17 +6,32 @@ from typing import Any
 import msgspec
 
 from layerzoo.errors import LayerzooError
+from layerzoo.files import PathLike
 from layerzoo.zoo.card import role_of
 from layerzoo.zoo.manifest import read_manifest
 from layerzoo.zoo.names import LATEST, Ref, check_alias, check_name, split_ref
 from layerzoo.zoo.store import Store, bundled, editable, home, locate, reading
 
 
-def list_versions(name: str | None = None) -> list[dict[str, Any]]:
+def list_versions(
+    name: str | None = None, url: PathLike | None = None, **storage_options: Any
+) -> list[dict[str, Any]]:
     """A summary of each version: the user's, then the bundled ones.
 
-    A damaged one has `error`. So has a model whose index or folder is unreadable, with no version.
+    `score` is the model's first metric, or else its last loss, and `measure` says which. A damaged
+    version has `error`. So has a model whose index or folder is unreadable, with no version.
+
+    Args:
+        url: List the team's zoo at this address instead.
+        storage_options: For its fsspec file system, such as `endpoint_url`.
     """
+    if url is not None:
+        from layerzoo.zoo.remote import manifests_at
+
+        with manifests_at(url, name and check_name(name), storage_options) as store:
+            return [row for n in store.names() for row in _summaries(store, n)]
+    if storage_options:
+        raise LayerzooError(f"{min(storage_options)} is for a team's zoo. Give its url too.")
     if name is not None:
         return _summaries(locate(check_name(name))[0], name)
     return [
@@ -88,15 +103,18 @@ def _summaries(store: Store, name: str) -> list[dict[str, Any]]:
         except LayerzooError as error:
             summary["error"] = str(error)
         else:
-            architecture = manifest.architecture
+            architecture, provenance = manifest.architecture, manifest.provenance
+            measure, score = next(iter(provenance.metrics.items()), ("loss", provenance.last_loss))
             summary |= {
                 "kind": role_of(architecture),
                 "columns": architecture.inputs.columns,
                 "layers": [stage.layer for stage in architecture.stages],
                 "units": architecture.widths,
-                "data": manifest.provenance.data,
+                "data": provenance.data,
                 "bytes": sum(file.bytes for file in manifest.files.values()),
                 "created": manifest.created,
+                "measure": None if score is None else measure,
+                "score": score,
             }
         summaries.append(summary)
     return summaries

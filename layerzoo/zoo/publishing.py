@@ -13,6 +13,7 @@ import numpy as np
 
 from layerzoo.engine.backends import backend
 from layerzoo.errors import LayerzooError
+from layerzoo.layers.registry import plugins
 from layerzoo.migrations import FORMAT
 from layerzoo.models.finetuned import FineTuned
 from layerzoo.models.model import Model
@@ -90,6 +91,13 @@ def as_model(model: Model | Ref | str) -> Model:
             f"{model!r:.60} is no model. Pass what lz.pretrain gave, or a name in the zoo."
         )
     return model
+
+
+def is_trained(item: object) -> bool:
+    """Whether this is a model, and not a layer. Text names a model, unless it is a spec."""
+    if isinstance(item, str):
+        return ":" not in item and all(e.name != item.strip().lower() for e in plugins().entries)
+    return isinstance(item, Model | Ref)
 
 
 def _write(model: Model, provenance: Provenance, folder: Path) -> None:

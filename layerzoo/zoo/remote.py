@@ -5,9 +5,10 @@ A remote zoo has the layout of a local one, so a shared folder or a web server c
 
 import re
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import aiohttp
@@ -18,7 +19,7 @@ from layerzoo.files import PathLike
 from layerzoo.zoo import manifest as manifests
 from layerzoo.zoo.index import INDEX, Index
 from layerzoo.zoo.manifest import DIGEST, MANIFEST, check_folder, damaged, digest_of
-from layerzoo.zoo.names import Ref, check_name, is_version, split_ref
+from layerzoo.zoo.names import Ref, check_name, is_name, is_version, split_ref
 from layerzoo.zoo.store import Store, editable, locate, number_taken
 
 _MOST_METADATA_BYTES = 2**28
@@ -70,9 +71,7 @@ def pull(ref: Ref | str, url: PathLike, *, name: str | None = None, **storage_op
     with _connected(url, storage_options) as remote:
         index = remote.index(wanted)
         if not index.versions:
-            raise LayerzooError(
-                f"{remote.title} has no model {wanted!r}. Check the name and the address."
-            )
+            raise _no_model(wanted, remote.title)
         found = index.select(wanted, selector, index.versions)
         target, where = Ref(name or wanted, found.version), f"{found} in {remote.title}"
         with store.draft() as draft:
@@ -95,6 +94,25 @@ def pull(ref: Ref | str, url: PathLike, *, name: str | None = None, **storage_op
     return target
 
 
+@contextmanager
+def manifests_at(url: PathLike, name: str | None, options: dict[str, Any]) -> Iterator[Store]:
+    """A passing zoo with only the indexes and manifests of a team's, or of one model in it."""
+    with tempfile.TemporaryDirectory() as folder:
+        store = Store(Path(folder))
+        with _connected(url, options) as remote:
+            for model in [name] if name else filter(is_name, remote.names()):
+                index = remote.index(model)
+                for ref in (Ref(model, version) for version in index.versions):
+                    store.folder(ref).mkdir(parents=True, exist_ok=True)
+                    (store.root / model / INDEX).write_bytes(index.encode())
+                    with suppress(LayerzooError):  # The list then shows it as unreadable.
+                        for file in (MANIFEST, DIGEST):
+                            remote.fetch(ref, file, store.folder(ref), _MOST_METADATA_BYTES, "")
+            if name and not store.names():
+                raise _no_model(name, remote.title)
+        yield store
+
+
 class _Remote:
     """A zoo in an object store."""
 
@@ -103,6 +121,10 @@ class _Remote:
             url, skip_instance_cache=True, use_listings_cache=False, **options
         )
         self.root, self.title = root.rstrip("/"), title
+
+    def names(self) -> list[str]:
+        entries = self.files.ls(self.root, detail=True)
+        return [PurePosixPath(e["name"]).name for e in entries if e["type"] != "file"]
 
     def index(self, name: str) -> Index:
         # Two pushes at once can each write an index that lacks the other. The listing has both.
@@ -170,6 +192,14 @@ class _Web(_Remote):
         client = {"timeout": timeout, "trust_env": True, **options.get("client_kwargs", {})}
         super().__init__(url, title, options | {"client_kwargs": client})
 
+    def names(self) -> list[str]:
+        """The links on the page with which a server shows a folder."""
+        with suppress(FileNotFoundError):
+            page = b"".join(self._blocks("", _MOST_METADATA_BYTES)).decode(errors="replace")
+            if names := re.findall(r'href="(?:\./)?(\w[\w.-]*)/"', page):
+                return sorted(set(names))
+        raise LayerzooError(f"{self.title} shows no folders. Name the model to list.")
+
     def index(self, name: str) -> Index:
         return self._written_index(name)
 
@@ -223,6 +253,10 @@ def _connected(url: PathLike, options: dict[str, Any]) -> Iterator[_Remote]:
             raise failure from None
         finally:
             failure.__context__ = None
+
+
+def _no_model(name: str, title: str) -> LayerzooError:
+    return LayerzooError(f"{title} has no model {name!r}. Check the name and the address.")
 
 
 def _unreachable(title: str, error: Exception) -> LayerzooError:

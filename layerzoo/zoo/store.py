@@ -204,6 +204,11 @@ def locate(ref: Ref | str) -> tuple[Store, Ref]:
     raise unknown("model", name, home().names() + bundled().names())
 
 
+def is_stored(name: str) -> bool:
+    """Whether either zoo has a model of this name."""
+    return is_name(name) and bool(home().versions(name) or bundled().versions(name))
+
+
 def editable(name: str) -> Store:
     """The user's zoo, if a model of this name may be changed there."""
     if bundled().versions(name) and not home().versions(name):

@@ -141,3 +141,58 @@ def test_with_no_layer_auto_is_taken_and_fine_tuning_prints_its_scores(capsys):
     assert printed.out == "s@1\nm@1\n"
     assert "auto chose: pca:units=2,whiten=0.5 dae:units=40 dae:units=40" in printed.err
     assert "held-out accuracy of a linear model on the input: " in printed.err
+
+
+FAULTS = {
+    "inspect absent.csv": "no file 'absent.csv'",
+    "pretrain absent.csv rfn --name m": "no file 'absent.csv'",
+    "pretrain absent.csv digits rfn --name m": "no file 'absent.csv'",
+    "pretrain cell.csv --type b=number --name m": "'x' in line 3, column 'b'",
+    "pretrain nan.npy --name m": "NaN in row 0",
+    "pretrain digits absent@1 rfn --name m": "Unknown model 'absent'",
+    "finetune absent digits --name m": "Unknown model 'absent'",
+    "finetune digits digits --validation absent.csv --name m": "no file 'absent.csv'",
+    "distill digits nan.npy --name m": "NaN in row 0",
+    "cluster absent.csv -o c.csv": "no file 'absent.csv'",
+    "encode digits absent.csv -o c.csv": "no file 'absent.csv'",
+    "predict digits nan.npy -o c.csv": "NaN in row 0",
+    "evaluate digits absent.csv": "no file 'absent.csv'",
+    "explain digits absent.csv": "no file 'absent.csv'",
+    "plot digits absent.csv -o m.png": "no file 'absent.csv'",
+    "plot digits digits --clusters absent -o m.png": "Unknown model 'absent'",
+    "serve absent": "Unknown model 'absent'",
+}
+
+
+def test_faults_are_reported_before_keras_is_imported(published):
+    Path("cell.csv").write_text("a,b\n1,2\n3,x\n")
+    np.save("nan.npy", np.full((2, 64), np.nan))
+    script = f"""
+import sys
+from layerzoo.cli import main
+for command in {list(FAULTS)}:
+    try:
+        main(command.split())
+    except SystemExit as ended:
+        print(ended.code, "keras" in sys.modules)
+"""
+    for line, message in zip(
+        python("-c", script).stdout.splitlines(), FAULTS.values(), strict=True
+    ):
+        assert message in line and line.endswith("False"), line
+
+
+def test_the_version(cli):
+    assert cli("--version") == f"layerzoo {lz.__version__}\n"
+
+
+def test_training_ends_with_its_time_and_loss(capsys, monkeypatch):
+    from layerzoo.cli import main
+
+    np.save("p.npy", P)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    with pytest.raises(SystemExit):
+        main(["pretrain", "p.npy", "rfn:units=4,epochs=3", "--name", "m"])
+    loss = lz.zoo.show("m")["provenance"]["runs"][0]["curves"]["loss"][2]
+    assert capsys.readouterr().err.endswith(f" s. The last loss was {loss:.4g}.\n")
+    assert lz.zoo.list("m")[0]["score"] == loss

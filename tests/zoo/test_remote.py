@@ -221,3 +221,19 @@ def test_a_bad_remote_writes_nothing(published, move_to_another_machine, tmp_pat
         lz.zoo.pull("digits", "team")
     assert not Store(tmp_path / "other").versions("digits")
     assert not list(tmp_path.rglob("*escaped"))
+
+
+def test_a_teams_zoo_is_listed_like_ones_own(published, web, cli):
+    lz.zoo.alias("digits@1", "stable")
+    lz.zoo.push("digits", "team/models")
+    lz.zoo.push("lz-mnist-classifier", "team/models", name="reader")
+    own = cli("zoo", "list", "digits").splitlines()[1].split()
+    for url in ("team/models", web := f"{web}/models"):
+        _, digits, reader = cli("zoo", "list", url).splitlines()
+        assert digits.split() == own
+        assert reader.endswith("0.0144 error on the test rows")
+    assert [version["name"] for version in lz.zoo.list("reader", web)] == ["reader"]
+    with pytest.raises(lz.LayerzooError, match="has no model 'absent'"):
+        lz.zoo.list("absent", web)
+    with pytest.raises(lz.LayerzooError, match="Cannot use the zoo at absent"):
+        lz.zoo.list(url="absent")
