@@ -1,6 +1,7 @@
 """Zhang, "Learning Deep Representation Without Parameter Inference for Nonlinear Dimensionality
 Reduction", section 2."""
 
+import functools
 from typing import Annotated, Any, Literal
 
 import keras
@@ -23,6 +24,11 @@ _CENTRES_A_ROOT, _FEWEST_CENTRES, _MOST_CENTRES = 1.5, 8, 256
 _LEAST_BUNDLES = 1000
 # With few columns the length of a row matters, and a cosine would discard it.
 _FEW_COLUMNS = 16
+# Each expert that owns a range of the scores adds to the graph, so more than this are gathered.
+_MOST_RANGES = 1000
+# Soft codes are scaled by each column's largest value. That is taken from at least this many rows,
+# of which at least this many use an average column.
+_ROWS_FOR_PEAKS, _ROWS_A_PEAK = 2**16, 256
 # What building holds at its peak.
 _COPIES_OF_THE_DICTIONARY, _BYTES_A_CENTRE = 6, 300
 
@@ -98,8 +104,11 @@ class DRM(lz.LayerBase):
         return lz.Profile(profile.rows, int(k.sum()), int(t.sum()), sizes.one_hot, bounded=True)
 
     def rows_needed(self, profile: lz.Profile) -> int:
-        # Soft codes are scaled by their largest values over all rows.
-        return sizes.pool if (sizes := self._sizes(profile)).one_hot else profile.rows
+        if (sizes := self._sizes(profile)).one_hot:
+            return sizes.pool
+        k, t = (int(part.sum()) for part in sizes.k_and_t)
+        for_centres = self.dictionary_rows or k
+        return min(profile.rows, max(for_centres, _ROWS_FOR_PEAKS, _ROWS_A_PEAK * k // t))
 
     def memory_needed(self, profile: lz.Profile) -> dict[str, float]:
         sizes = self._sizes(profile)
@@ -120,6 +129,7 @@ class DRM(lz.LayerBase):
         needs_distances = self.similarity == "euclidean" and not self.one_hot
         counted = profile.one_hot and not sizes.masked and not needs_distances
         self.dictionary = Dictionary(sizes.dictionary, profile, self.similarity, counted)
+        self.in_ranges = not sizes.shared and 1 < self.experts <= _MOST_RANGES
         self._build_search(counted)
         if not self.one_hot:
             self._build_shares()
@@ -223,9 +233,14 @@ class DRM(lz.LayerBase):
         return slots * self.bundle + search.within_bundles(bundled, winners)
 
     def _by_group(self, scores: Tensor) -> list[tuple[Tensor, Tensor]]:
-        columns = ops.pad(ops.transpose(scores), ((0, 1), (0, 0)), constant_values=-np.inf)
-        groups = zip(self.members, self._grouped(self.t), strict=True)
-        return [search.by_expert(columns, members, int(t.max())) for members, t in groups]
+        if self.in_ranges:
+            owned = ops.split(scores, np.cumsum(self.k)[:-1].tolist(), axis=1)
+            by_expert = map(search.padded, self._grouped(owned))
+        else:
+            columns = ops.pad(ops.transpose(scores), ((0, 1), (0, 0)), constant_values=-np.inf)
+            by_expert = map(functools.partial(search.gathered, columns), self.members)
+        groups = zip(by_expert, self._grouped(self.t), strict=True)
+        return [search.best_of(group, int(t.max())) for group, t in groups]
 
     def _shares(self, best: Tensor, t: Tensor) -> Tensor:
         """ℓ / z. A negative similarity counts as 0, and where all are 0 the shares are equal."""

@@ -9,15 +9,74 @@ from keras import ops
 
 from layerzoo import Tensor
 
+# On a CPU, `top_k` is several times as slow for two scores as for one. The ways round that repay
+# their larger graph where an expert has this many scores for each that it keeps.
+_MANY_FOR_EACH_KEPT = 48
+# Up to this many are found one at a time, and more by a first cut among runs of this length.
+_MOST_TAKEN_IN_TURN, _RUN = 4, 8
 
-def by_expert(columns: Tensor, members: Tensor, t: int) -> tuple[Tensor, Tensor]:
-    """The `t` best scores of each expert, and their slots, each of shape (rows, experts, t).
+
+def gathered(columns: Tensor, members: Tensor) -> Tensor:
+    """The scores of experts that share the dictionary, of shape (rows, experts, slots).
 
     Args:
         columns: The scores transposed, since whole rows are much faster to gather than cells.
+            The last row is padding, which scores below all others.
     """
+    experts, k = members.shape
+    members = ops.pad(members, ((0, 0), (0, -k % _RUN)), constant_values=columns.shape[0] - 1)
     scores = ops.transpose(ops.take(columns, ops.reshape(members, (-1,)), axis=0))
-    return ops.top_k(ops.reshape(scores, (-1, *members.shape)), t)
+    return ops.reshape(scores, (-1, experts, members.shape[1]))
+
+
+def padded(owned: list[Tensor]) -> Tensor:
+    """The same for experts that each own a range of the scores, which needs no transposing."""
+    k = np.array([scores.shape[1] for scores in owned])
+    slots = int(k.max() + -k.max() % _RUN)
+    gaps = slots - k
+    lowest = ops.full((ops.shape(owned[0])[0], int(gaps.sum())), -np.inf, "float32")
+    padding = ops.split(lowest, np.cumsum(gaps)[:-1].tolist(), axis=1) if k[1:].size else [lowest]
+    parts = [part for pair in zip(owned, padding, strict=True) for part in pair]
+    return ops.reshape(ops.concatenate(parts, axis=1), (-1, len(k), slots))
+
+
+def best_of(scores: Tensor, t: int) -> tuple[Tensor, Tensor]:
+    """The `t` best scores of each expert, and their slots, each of shape (rows, experts, t)."""
+    experts, k = scores.shape[1:]
+    if t == 1 or k < _MANY_FOR_EACH_KEPT * t:
+        return ops.top_k(scores, t)
+    find = _in_turn if t <= _MOST_TAKEN_IN_TURN else _among_best_runs
+    best, slots = find(ops.reshape(scores, (-1, k)), t)
+    return ops.reshape(best, (-1, experts, t)), ops.reshape(slots, (-1, experts, t))
+
+
+def _in_turn(scores: Tensor, t: int) -> tuple[Tensor, Tensor]:
+    """`top_k`, by taking the best of each row and striking it out, `t` times."""
+    k, found = scores.shape[1], [ops.top_k(scores, 1)]
+    for _ in range(t - 1):
+        best, slots = found[-1]
+        cells, lowest = _first_of_each_row(scores, k) + slots, ops.full_like(best[:, 0], -np.inf)
+        scores = ops.reshape(ops.scatter_update(ops.reshape(scores, (-1,)), cells, lowest), (-1, k))
+        found.append(ops.top_k(scores, 1))
+    best, slots = (ops.concatenate(part, axis=1) for part in zip(*found, strict=True))
+    return best, slots
+
+
+def _among_best_runs(scores: Tensor, t: int) -> tuple[Tensor, Tensor]:
+    """`top_k`, within the `t` runs of each row that have the highest maxima."""
+    count, runs = scores.shape[1] // _RUN, ops.reshape(scores, (-1, _RUN))
+    # The winning runs are put back in their order, so that the earlier of equal scores still wins.
+    winners = ops.top_k(ops.reshape(ops.max(runs, axis=1), (-1, count)), t, sorted=False)[1]
+    winners = -ops.top_k(-winners, t)[0]
+    candidates = ops.take(runs, _first_of_each_row(scores, count) + winners, axis=0)
+    best, places = ops.top_k(ops.reshape(candidates, (-1, t * _RUN)), t)
+    run = ops.take(ops.reshape(winners, (-1,)), _first_of_each_row(scores, t) + places // _RUN)
+    return best, run * _RUN + places % _RUN
+
+
+def _first_of_each_row(rows: Tensor, width: int) -> Tensor:
+    """Where each row would start in a flat array of rows of this width."""
+    return width * ops.arange(ops.shape(rows)[0], dtype="int32")[:, None]
 
 
 def by_key(counts: Tensor, members: Tensor, slots: Tensor) -> Tensor:
@@ -43,7 +102,7 @@ def within_bundles(bundled: Tensor, winners: Tensor) -> Tensor:
         winners: A bundle for each row and expert.
     """
     bundles, size = bundled.shape[1:]
-    first = bundles * ops.arange(ops.shape(bundled)[0], dtype="int32")[:, None]
+    first = _first_of_each_row(bundled, bundles)
     scores = ops.take(ops.reshape(bundled, (-1, size)), winners + first, axis=0)
     return ops.top_k(scores, 1)[1][..., 0]
 

@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 import scipy.sparse
@@ -214,3 +215,23 @@ def test_pca_equals_the_singular_value_decomposition(digits, below):
     np.testing.assert_allclose(
         np.abs(stack.transform(digits[0])), np.abs(u[:, :5] * s[:5]), atol=2e-3
     )
+
+
+@pytest.mark.parametrize(("k", "t"), [(160, 3), (400, 6), (400, 30)])
+@both_backends
+def test_every_way_to_find_the_best_scores_equals_a_stable_sort(rng, k, t):
+    from layerzoo_drm import search
+
+    scores = rng.integers(0, k // 3, (20, 3, k)).astype("float32")
+    best, slots = map(np.asarray, search.best_of(keras.ops.convert_to_tensor(scores), t))
+    expected = np.argsort(-scores, axis=2, kind="stable")[..., :t]
+    np.testing.assert_array_equal(slots, expected)
+    np.testing.assert_array_equal(best, np.take_along_axis(scores, expected, axis=2))
+
+
+def test_on_many_rows_the_scales_come_from_a_sample_and_few_codes_pass_them(rng):
+    x = rng.normal(size=(100_000, 3))
+    stack, codes = lz.pretrain_transform("drm:experts=2,k_min=100,k_max=100,alpha=0.02", x)
+    assert stack[0].input_profile.rows < len(x) == codes.shape[0]
+    assert codes.max() == 1
+    assert np.mean(codes.data == 1) < 0.01
