@@ -40,6 +40,8 @@ __all__ = [
 _PRECISIONS = ("auto", "float32", "bfloat16")
 # Below this many multiplications the casts cost more than bfloat16 saves.
 _LARGE_PRODUCT = 2**24
+# From this width on, oneDNN's plain product is faster than the one that also adds the bias.
+_WIDE_COLUMNS = 512
 # A chunk of rows, and what is computed from it, should stay in the processor's cache.
 _CHUNK_ROWS = 2048
 # Narrower blocks, or shorter ones, lose more speed than the skipped triangle saves.
@@ -134,7 +136,8 @@ def project(x: Tensor | SparseCodes, kernel: Tensor) -> Tensor:
     if isinstance(x, SparseBatch):
         return x.times(kernel)
     if not isinstance(x, SparseCodes):
-        return ops.matmul(x, kernel)
+        product = ops.matmul(x, kernel)
+        return backend.unfused(product) if kernel.shape[0] >= _WIDE_COLUMNS else product
     return ops.matmul(x.values[:, None, :], ops.take(kernel, x.indices, axis=0))[:, 0]
 
 

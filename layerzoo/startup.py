@@ -9,6 +9,9 @@ from types import ModuleType
 # TensorFlow reads these on import. It leaves oneDNN off on some processors where it helps.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+# Either backend would otherwise take most of a GPU's memory at once, and leave other jobs none.
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def import_with_keras(module: str) -> ModuleType:

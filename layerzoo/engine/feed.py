@@ -12,6 +12,7 @@ import numpy as np
 from keras import ops
 
 from layerzoo.engine.backends import backend
+from layerzoo.engine.device_memory import room_for_rows
 from layerzoo.engine.lookahead import map_ahead
 from layerzoo.layers.sparse import Entries
 
@@ -66,7 +67,7 @@ class Feed:
         self._row_bytes = rows.row_bytes + (examples.targets.row_bytes if examples.targets else 0)
         size = self._count * self._row_bytes
         self._fits = size <= RESIDENT_BYTES
-        stays = size <= WINDOW_BYTES if rows.expands else self._fits
+        stays = size <= room_for_rows(WINDOW_BYTES if rows.expands else RESIDENT_BYTES)
         self._resident = None
         if self.steps == 1:
             self._resident = self._upload(

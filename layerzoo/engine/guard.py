@@ -62,9 +62,12 @@ def guarded() -> Iterator[None]:
         with _process, backend.without_tf32_in_this_thread():
             yield
     except Exception as error:
-        if isinstance(error, MemoryError) or backend.OUT_OF_MEMORY in str(error):
+        in_backend = any(sign in str(error) for sign in backend.OUT_OF_MEMORY)
+        if in_backend or isinstance(error, MemoryError):
+            place = " on the GPU" if in_backend and backend.has_gpu() else ""
             raise LayerzooError(
-                "The job ran out of memory. Use fewer units, rows or classes, or smaller batches."
+                f"The job ran out of memory{place}. "
+                "Use fewer units, rows or classes, or smaller batches."
             ) from error
         raise
     finally:

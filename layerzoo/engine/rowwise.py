@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import keras
 
 from layerzoo.engine.backends import backend
+from layerzoo.engine.device_memory import room_for_rows
 from layerzoo.engine.guard import guarded
 from layerzoo.engine.lookahead import map_ahead
 from layerzoo.engine.progress import progress_bar
@@ -22,13 +23,15 @@ _CPU_BATCH, _GPU_BATCH = (2**26, 2048), (2**31, 16_384)
 _FEWEST_ROWS = 16
 # Gathers and counts run on one core each, so several batches go at once.
 _THREADS = min(2 * (os.cpu_count() or 1), 8)
+# A GPU runs one batch while the next is copied. More would only fill its memory.
+_GPU_THREADS = 2
 _BATCHES_WORTH_A_BAR = 50
 
 
 def batch_rows(working_bytes: int, gpu: bool = False) -> int:
     """How many rows to take at once: a power of two that keeps their working memory small."""
     memory, most = _GPU_BATCH if gpu else _CPU_BATCH
-    fitting = max(_FEWEST_ROWS, memory // working_bytes)
+    fitting = max(_FEWEST_ROWS, (room_for_rows(memory) if gpu else memory) // working_bytes)
     return min(most, 1 << (fitting.bit_length() - 1))
 
 
@@ -75,6 +78,6 @@ class Rowwise:
             return
         long = len(parts) >= _BATCHES_WORTH_A_BAR
         with progress_bar(title, len(parts)) if long else nullcontext(lambda _: None) as advance:
-            for result in map_ahead(run, parts, _THREADS):
+            for result in map_ahead(run, parts, _GPU_THREADS if backend.has_gpu() else _THREADS):
                 advance(1)
                 yield result

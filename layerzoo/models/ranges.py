@@ -17,7 +17,7 @@ _FRACTIONS_REACH, _SCORES_REACH = 1.25, 2.5
 _FAR_ABOVE, _SHARE_BELOW = 3, 0.4
 # A few rows of measurements may be small by chance.
 _ENOUGH_ROWS = 20
-_SAMPLE_VALUES, _SAMPLE_ROWS = 2**20, 256
+_SAMPLE_VALUES, _SAMPLE_ROWS = 2**18, 256
 
 
 def levels_of(
@@ -65,8 +65,8 @@ def check_scale(inputs: Inputs, dataset: Dataset) -> None:
             )
         below = (sample < inputs.low - span / 3).mean() >= _SHARE_BELOW
     # Most rows must be far out. One odd row beside an ordinary one is no change of scale.
-    far = np.quantile(sample, 0.9, axis=1) > inputs.high + _FAR_ABOVE * span
-    above = far.mean() > 0.5
+    far = inputs.high + _FAR_ABOVE * span
+    above = peak > far and (np.quantile(sample, 0.9, axis=1) > far).mean() > 0.5
     if varied and (below or above):
         raise LayerzooError(
             f"The model was trained on {trained}, and {dataset.name} runs from {least:.3g} to "

@@ -1,5 +1,6 @@
 """Compilation, gradients, placement and sparse products on JAX."""
 
+import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -15,7 +16,7 @@ from layerzoo.layers.sparse import Entries
 
 GPU_EXTRA = "jax[cuda12]"
 
-OUT_OF_MEMORY = "RESOURCE_EXHAUSTED"
+OUT_OF_MEMORY = ("RESOURCE_EXHAUSTED",)
 
 # The list entries that one pass of the sparse product takes. A GPU needs more to be busy.
 _PAGE_ENTRIES, _GPU_PAGE_ENTRIES = 2**16, 2**22
@@ -31,6 +32,11 @@ if not jax.config.jax_compilation_cache_dir:
 
 def has_gpu() -> bool:
     return jax.default_backend() == "gpu"
+
+
+def device_memory() -> float:
+    """The bytes that this process may take on its first GPU. Some allocators set no limit."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit") or float("inf")
 
 
 def has_fast_bfloat16() -> bool:
@@ -97,8 +103,12 @@ def localise(values: Any) -> Any:
 def compile_training(
     function: Callable[..., Any], batch_size: int, is_long: bool, elementwise: bool
 ) -> Any:
-    placement = {"out_shardings": _layout()} if shard_count() > 1 else {}
-    return jax.jit(function, **placement)
+    options = {"out_shardings": _layout()} if shard_count() > 1 else {}
+    # A GPU adds in any order unless it is told otherwise. Only training asks for one order: it
+    # would slow the sparse search, whose sums are exact in any.
+    if has_gpu() and "xla_gpu_deterministic_ops" not in os.environ.get("XLA_FLAGS", ""):
+        options["compiler_options"] = {"xla_gpu_deterministic_ops": True}
+    return jax.jit(function, **options)
 
 
 def is_fusing() -> bool:
@@ -144,6 +154,11 @@ def matmul(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, zeros: bo
     return jnp.matmul(
         a.T if transpose_a else a, b.T if transpose_b else b, preferred_element_type="float32"
     )
+
+
+def unfused(product: Tensor) -> Tensor:
+    """XLA is left to choose."""
+    return product
 
 
 def room_for(entries: int) -> int:

@@ -1,7 +1,9 @@
 """Compilation, gradients, placement and sparse products on TensorFlow."""
 
 import contextlib
+import functools
 import hashlib
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,7 +16,8 @@ from layerzoo.layers.protocol import Tensor
 from layerzoo.layers.sparse import Entries
 
 GPU_EXTRA = "tensorflow[and-cuda]"
-OUT_OF_MEMORY = "OOM when allocating"
+# How a kernel, an XLA program and a copy to the device each say that memory has run out.
+OUT_OF_MEMORY = ("OOM when allocating", "Out of memory", "Dst tensor is not initialized")
 
 # On larger batches oneDNN's products beat XLA's.
 _LARGEST_FUSED_BATCH = 512
@@ -23,6 +26,16 @@ _LARGEST_FUSED_BATCH = 512
 _programs: dict[bytes, Any] = {}
 
 without_tf32_in_this_thread = contextlib.nullcontext
+
+
+def _make_seeds_repeat() -> None:
+    """A GPU adds in any order unless XLA is told otherwise, which it reads before its first use."""
+    flags = os.environ.get("XLA_FLAGS", "")
+    if "xla_gpu_deterministic_ops" not in flags and tf.config.list_physical_devices("GPU"):
+        os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_deterministic_ops=true".strip()
+
+
+_make_seeds_repeat()
 
 
 def allow_tf32(allowed: bool) -> bool:
@@ -34,6 +47,13 @@ def allow_tf32(allowed: bool) -> bool:
 
 def has_gpu() -> bool:
     return bool(tf.config.list_logical_devices("GPU"))
+
+
+@functools.cache
+def device_memory() -> int:
+    """The bytes that this process may take on its first GPU."""
+    with tf.compat.v1.Session(graph=tf.Graph()) as session:
+        return next(d.memory_limit_bytes for d in session.list_devices() if d.device_type == "GPU")
 
 
 def has_fast_bfloat16() -> bool:
@@ -148,6 +168,11 @@ def matmul(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, zeros: bo
     if zeros and not has_gpu() and not is_fusing():
         return tf.raw_ops.SparseMatMul(a=a, b=b, a_is_sparse=True, **transposes)
     return tf.cast(tf.matmul(a, b, **transposes), "float32")
+
+
+def unfused(product: Tensor) -> Tensor:
+    """The product, behind an operation that keeps TensorFlow from merging it with the next."""
+    return tf.ensure_shape(product, product.shape)
 
 
 def room_for(entries: int) -> int:
