@@ -8,6 +8,7 @@ NAMES = (
     "rbm",
     "dae",
     "drm",
+    "features",
     "maps",
     "scoreboard",
     "finetune",

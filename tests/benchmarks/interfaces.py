@@ -4,7 +4,6 @@ Set KERAS_BACKEND=jax to measure the other backend.
 """
 
 import functools
-import itertools
 import os
 import shutil
 import sys
@@ -64,13 +63,13 @@ def private_zoo(function):
     return run
 
 
-def training():
+def training(shape):
     """The share counts the products that the equations need, against a large NumPy product."""
     from tests.benchmarks import torch_peers
 
     peer_columns = ("Other peer", "Its seconds", "Ratio", "PyTorch's seconds", "Ratio")
     header("Layer", "Input", "Seconds", *peer_columns, "Compiling", "Share of peak", "Peak GB")
-    for shape, layer in itertools.product(("tall", "wide", "sparse"), ("rfn", "rbm", "dae")):
+    for layer in ("rfn", "rbm", "dae"):
         x = data(shape)
         full, (rows, columns) = x.toarray() if shape == "sparse" else x, x.shape
         options = f"batch_size={rows}" if layer == "rfn" else ""
@@ -136,6 +135,16 @@ def _steps(spec, x, some):
     yield lz.zoo.load("m")
 
 
+def drm():
+    """The default `drm` on the tall input, with compiling."""
+    with Measured() as fitting:
+        stack = lz.pretrain("drm", data("tall"))
+    with Measured() as encoding:
+        stack.transform(data("tall"))
+    header("pretrain", "transform", "Peak GB")
+    row(fitting.seconds, encoding.seconds, encoding.gigabytes)
+
+
 def transform():
     header(
         "Stack",
@@ -188,4 +197,10 @@ def command_line():
     row("zoo list, 1,000 versions", seconds("-m", "layerzoo", "zoo", "list", repeats=5), "")
 
 
-PARTS = {"training": training, "steps": every_step, "transform": transform, "cli": command_line}
+PARTS = {
+    **{shape: functools.partial(training, shape) for shape in ("tall", "wide", "sparse")},
+    "steps": every_step,
+    "drm": drm,
+    "transform": transform,
+    "cli": command_line,
+}
