@@ -22,6 +22,9 @@ class Profile:
         missing_flags: The columns that are above zero where their group's cell was missing.
         filled: If raw rows are mostly zero, the mean number of entries in one that are not.
         counts: Whether the rows are counts, or like them in being wide, flat and mostly zero.
+        shape: If each row is an image, its height, width and channels.
+        positions: If the rows are patches, how many lie down and across an image. In `call`, all
+            those of one image follow each other, line by line.
     """
 
     rows: int
@@ -33,6 +36,8 @@ class Profile:
     missing_flags: tuple[int, ...] = ()
     filled: float | None = None
     counts: bool = False
+    shape: tuple[int, ...] = ()
+    positions: tuple[int, ...] = ()
 
     @property
     def row_bytes(self) -> int:

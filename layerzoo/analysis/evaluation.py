@@ -102,8 +102,8 @@ def _probe(
                 "Probing needs at least 8 labelled rows, and labels that differ. Give more."
             )
     depths = []
-    all_codes = itertools.chain([stack.input_of(0, sample)], stack.codes_by_depth(sample))
-    for depth, codes in enumerate(all_codes):
+    all_codes = itertools.chain([(0, stack.input_of(0, sample))], stack.codes_by_depth(sample))
+    for depth, codes in all_codes:
         entry = {
             "depth": depth,
             "layer": stack.stages[depth - 1].record.layer if depth else "input",

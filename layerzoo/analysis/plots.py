@@ -57,7 +57,7 @@ def plot(
             one can zoom, and point at a row to see its id and label.
         kind: `"map"` is the codes in two dimensions, and `"layers"` that map after each layer.
             Wider codes are shown by their first two principal components. `"filters"` is the
-            weights of a dense bottom layer as images, and needs no data.
+            weights of the bottom layer, or the first on patches, as images. It needs no data.
         y: Values to colour by, one for each row.
         label: A column to colour by, which may be a feature, or a file of labels. By default the
             data's own labels. A model from `lz.cluster` colours by its clusters.
@@ -92,7 +92,7 @@ def plot(
     title = _title(dataset, len(chosen), colours) if title is None else title
 
     if kind == "layers":
-        layers = enumerate(stack.codes_by_depth(sample), 1)
+        layers = stack.codes_by_depth(sample)
         maps = {_layer_name(stack, depth): _flatten(codes) for depth, codes in layers}
         return _saved(draw_maps(maps, colours, title), out)
     points, caption = _flatten(stack.transform(sample)), _caption(stack)
@@ -180,7 +180,8 @@ def _caption(stack: Stack) -> str:
 
 
 def _layer_name(stack: Stack, depth: int) -> str:
-    return f"Layer {depth}: {stack.stages[depth - 1].record.layer}, {stack.units(depth):,} units"
+    stage = stack.stages[depth - 1]
+    return f"Layer {depth}: {stage.record.layer}, {stage.width:,} units"
 
 
 def _flatten(codes: Any) -> np.ndarray:
@@ -195,15 +196,14 @@ def _flatten(codes: Any) -> np.ndarray:
 
 
 def _filters(stack: Stack, title: str | None) -> Figure:
-    inputs = stack.architecture.inputs
-    side = math.isqrt(inputs.columns)
-    shape = inputs.shape if len(inputs.shape) > 1 else (side, side)
-    kernels = [
-        w
-        for w in stack.stages[0].tuned_weights()
-        if tuple(w.shape) == (inputs.columns, stack.units(1))
-    ]
-    if not kernels or math.prod(shape) != inputs.columns or shape[2:] not in ((), (1,), (3,)):
+    depth = 2 if stack.stages[0].output_profile.positions else 1
+    stage, shape = stack.stages[depth - 1], stack.architecture.inputs.shape
+    columns = stage.record.input.columns
+    if depth == 2 or len(shape) == 1:
+        side = math.isqrt(columns // math.prod(shape[2:]))
+        shape = (side, side, *shape[2:])
+    kernels = [w for w in stage.tuned_weights() if tuple(w.shape) == (columns, stage.width)]
+    if not kernels or math.prod(shape) != columns or shape[2:] not in ((), (1,), (3,)):
         raise LayerzooError(
             "Filters need a dense bottom layer that was trained on images. Plot the map instead."
         )
@@ -217,5 +217,5 @@ def _filters(stack: Stack, title: str | None) -> Figure:
     figure = Figure(figsize=(7, 7 * down / across + 0.3), layout="constrained")
     axes = figure.add_subplot()
     axes.imshow(sheet[:-1, :-1], interpolation="nearest")
-    bare(axes, title or f"{len(filters)} filters. {_layer_name(stack, 1)}")
+    bare(axes, title or f"{len(filters)} filters. {_layer_name(stack, depth)}")
     return figure

@@ -14,7 +14,8 @@ from layerzoo.data.columns import TYPES, Wanted
 from layerzoo.data.dataset import Dataset, Source, from_array
 from layerzoo.data.label_files import labels_for
 from layerzoo.data.labels import labels_of_values
-from layerzoo.data.readers import annotated, frames, matrix_market, tensorflow
+from layerzoo.data.pixels import Size, resized, resized_nothing
+from layerzoo.data.readers import annotated, frames, images, matrix_market, tensorflow
 from layerzoo.data.table import Table
 from layerzoo.data.typed import from_table
 from layerzoo.errors import LayerzooError, unknown
@@ -34,7 +35,7 @@ def read(
     ignore: Sequence[str] = (),
     types: Mapping[str, str] | None = None,
     encoding: str | None = None,
-    image_size: tuple[int, int] | None = None,
+    image_size: Size = None,
     names: Any = None,
     transpose: bool = False,
     like: Inputs | None = None,
@@ -42,8 +43,8 @@ def read(
     """Read data of any supported kind. The result can be passed wherever data is expected.
 
     Args:
-        source: A path, frame, list of records, array, sparse matrix, AnnData, `tf.data.Dataset`,
-            `tfds:NAME[:SPLIT]` or `digits`.
+        source: A path, frame, list of records or of images, array, sparse matrix, AnnData,
+            `tf.data.Dataset`, `tfds:NAME[:SPLIT]` or `digits`.
         label: The name of a table's label column, several such names, a file of labels, or the
             labels themselves.
         id: The name of a table's column of row names.
@@ -52,7 +53,8 @@ def read(
             and `"date:mdy"` also settle the order of day and month, and `"number:point"` and
             `"number:comma"` the decimal mark.
         encoding: That of a text file, if it is not UTF-8.
-        image_size: The height and width to which a folder's images are resized.
+        image_size: The height and width to which images are resized, or `"auto"` for a small size
+            of their usual proportions.
         names: The names of a matrix's columns, or a text file with one on each line.
         transpose: Whether the source has an example in each column, and not in each row.
         like: A model's inputs. A table's columns are then picked, ordered and typed as its are.
@@ -97,10 +99,11 @@ def with_labels(dataset: Dataset, labels: Any) -> Dataset:
     return dataclasses.replace(dataset, labels=values)
 
 
-def _dataset(source: Any, wanted: Wanted, image_size: tuple[int, int] | None) -> Dataset:
+def _dataset(source: Any, wanted: Wanted, image_size: Size) -> Dataset:
     found = _open(source, wanted, image_size)
     if not isinstance(found, Table):
-        return _refit(found, wanted)
+        return _refit(resized(found, image_size, wanted.like), wanted)
+    resized_nothing(image_size)
     if matrix := matrices.from_table_of_counts(found, wanted):
         return _refit(matrix, Wanted(like=wanted.like))
     return from_table(found, wanted)
@@ -143,16 +146,13 @@ def _checked_encoding(encoding: str | None, *sources: Any) -> str | None:
     return None if name.startswith("utf-8") else name
 
 
-def _open(source: Any, wanted: Wanted, image_size: tuple[int, int] | None) -> Dataset | Table:
+def _open(source: Any, wanted: Wanted, image_size: Size) -> Dataset | Table:
     name = source if isinstance(source, str) else ""
     is_path = isinstance(source, str | os.PathLike) and name != DIGITS and name[:5] != "tfds:"
+    if images.is_images(source):
+        return images.read_images(source, image_size, wanted.like)
     if is_path and os.path.isdir(folder := Path(source).expanduser()):  # noqa: PTH112
-        from layerzoo.data.readers.images import read_images
-
-        if not (source := matrix_market.cell_ranger_matrix(folder)):
-            return read_images(folder, image_size, wanted.like.shape if wanted.like else None)
-    if image_size is not None:
-        raise LayerzooError("Only a folder of images can be resized. Leave the image size out.")
+        source = matrix_market.cell_ranger_matrix(folder)
     if is_path:
         return files.read_file(Path(source).expanduser(), wanted)
     if isinstance(source, Dataset):

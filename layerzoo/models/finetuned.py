@@ -15,6 +15,7 @@ from layerzoo.layers.protocol import Tensor, Variable
 from layerzoo.layers.sparse import SparseCodes
 from layerzoo.models.model import Model, join
 from layerzoo.models.precision import with_origin
+from layerzoo.models.span import spans
 from layerzoo.models.stack import Stack
 from layerzoo.models.stage import Stage
 from layerzoo.models.tasks import TASKS, Classify, Task
@@ -105,9 +106,11 @@ class FineTuned(Model):
         return self.stages[cut].prepare(codes) if cut < len(self.stages) else codes
 
     def above(self, h: Any, cut: int, noise: Callable[[Any], Any] = lambda h: h) -> Any:
-        """What the head reads, from the prepared codes. `noise` is applied after each stage."""
-        for position, stage in enumerate(self.stages[cut:]):
-            h = noise(stage.call(h) if position else stage.encoder.call(h))
+        """What the head reads, from the prepared codes. `noise` is applied after each span."""
+        ends = [end for end, _ in spans(self.stages)]
+        for depth, stage in enumerate(self.stages[cut:], cut + 1):
+            h = stage.call(h) if depth > cut + 1 else stage.encoder.call(h)
+            h = noise(h) if depth in ends else h
         return h
 
     def read_out(self, features: Any) -> Tensor:

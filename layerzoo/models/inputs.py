@@ -6,6 +6,7 @@ import numpy as np
 
 from layerzoo.data import Dataset, Rows, read
 from layerzoo.data.dataset import check_finite
+from layerzoo.data.pixels import takes_images
 from layerzoo.data.spool import cache_codes
 from layerzoo.data.summary import Summary
 from layerzoo.engine.rowwise import Rowwise
@@ -58,11 +59,7 @@ def encoded_rows(cells: Rows, encoder: InputEncoder | None) -> Rows:
 
 def read_for(inputs: Inputs, data: Any, **reading: Any) -> Dataset:
     """Read data for a model: with its columns, in its order, and on its scale."""
-    is_one_example = isinstance(data, np.ndarray) and data.shape in (
-        (inputs.columns,),
-        inputs.shape,
-    )
-    if is_one_example and data[:1].size != inputs.columns:
+    if isinstance(data, np.ndarray) and _is_one_example(data, inputs):
         data = data[None]
     dataset = read(data, like=inputs, **reading)
     rows = dataset.rows
@@ -73,6 +70,12 @@ def read_for(inputs: Inputs, data: Any, **reading: Any) -> Dataset:
         )
     check_scale(inputs, dataset)
     return dataset
+
+
+def _is_one_example(data: np.ndarray, inputs: Inputs) -> bool:
+    is_picture = takes_images(inputs) and data.ndim == 3 and data.shape[2] in (3, 4)
+    fits = is_picture or data.shape in ((inputs.columns,), inputs.shape)
+    return fits and data[:1].size != inputs.columns
 
 
 def finite_check(dataset: Dataset, counts: bool = False) -> Any:

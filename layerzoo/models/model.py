@@ -54,6 +54,11 @@ class Model(keras.Model):
         """Each column's type and treatment, if the model is of a table. It prints as a table."""
         return self.architecture.inputs.schema
 
+    @property
+    def positions(self) -> int:
+        """The most patches that an example is cut into, or 1."""
+        return max(stage.positions for stage in self.stages)
+
     @classmethod
     def restore(
         cls,
@@ -147,6 +152,10 @@ class Model(keras.Model):
     def working_bytes(self, ragged: bool = False) -> int:
         return max(stage.working_bytes(ragged) for stage in self.stages)
 
+    def rowwise(self, function: Callable[[Any], Any], ragged: bool = False) -> Rowwise:
+        """A function that takes as much memory as the model, and reads its variables."""
+        return Rowwise(function, self.variables, self.working_bytes(ragged), self.positions)
+
     def get_config(self) -> dict[str, Any]:
         return {"records": json.dumps(self.records())}
 
@@ -179,7 +188,7 @@ class Model(keras.Model):
     def _rowwise(self, key: str, function: Callable[[Any], Any], ragged: bool = False) -> Rowwise:
         """`function`, compiled once for each key."""
         if key not in self._compiled:
-            self._compiled[key] = Rowwise(function, self.variables, self.working_bytes(ragged))
+            self._compiled[key] = self.rowwise(function, ragged)
         return self._compiled[key]
 
 

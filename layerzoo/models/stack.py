@@ -12,13 +12,14 @@ import scipy.sparse
 from layerzoo.data import Dataset, Rows, read
 from layerzoo.data.untyped import frame_of_cells
 from layerzoo.engine.guard import guarded
-from layerzoo.errors import LayerzooError
+from layerzoo.errors import LayerzooError, abridge
 from layerzoo.layers.protocol import Tensor
 from layerzoo.layers.sparse import Entries, SparseCodes, to_csr
 from layerzoo.layers.sparse_batch import SparseBatch
 from layerzoo.models.inputs import finite_check
 from layerzoo.models.model import Model, join
 from layerzoo.models.precision import with_origin
+from layerzoo.models.span import spans
 from layerzoo.ops import densify
 from layerzoo.records import Inputs
 
@@ -96,17 +97,18 @@ class Stack(Model):
         batches = decode.batches(dataset.rows, "decoding", finite_check(dataset))
         return with_origin(join(batches, len(dataset.rows)), self.architecture.inputs.origin)
 
-    def codes_by_depth(self, dataset: Dataset) -> Iterator[Any]:
-        """The codes after each stage. Each is computed from the one before."""
+    def codes_by_depth(self, dataset: Dataset) -> Iterator[tuple[int, Any]]:
+        """Each depth that has codes, and those. Each is computed from the one before."""
         dataset.check_finite()
         rows = self.rows_of(dataset)
-        for stage in self.stages:
-            rows = stage.encode(rows, "encoding")
-            yield rows.block(slice(None))
+        for depth, span in spans(self.stages):
+            rows = span.encode(rows, "encoding")
+            yield depth, rows.block(slice(None))
 
     def input_of(self, position: int, data: Any) -> Any:
         """`data` as `stack[position]` receives it: encoded by the layers below, and scaled."""
         position = range(self.depth)[position]
+        self._checked(position or None)
         dataset, prepared = self.read(data), functools.partial(self._prepared, position)
         batches = self._run(f"input {position}", prepared, dataset)
         columns = self.stages[position].record.input.columns
@@ -162,6 +164,11 @@ class Stack(Model):
         if not isinstance(depth, int | np.integer) or not 1 <= depth <= self.depth:
             raise LayerzooError(
                 f"The depth cannot be {depth!r}. Choose one from 1 to {self.depth}."
+            )
+        if depth not in (ends := [end for end, _ in spans(self.stages)]):
+            raise LayerzooError(
+                f"Layer {depth} ({self.stages[depth - 1].record.layer}) gives a code for each "
+                f"patch, and none for the image. Choose the depth {abridge(ends)}."
             )
         return int(depth)
 

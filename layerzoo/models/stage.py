@@ -1,13 +1,11 @@
 """One level of a stack: a layer, and what adapts the level below to it."""
 
+import math
 from typing import Any
 
 import keras
 import msgspec
 
-from layerzoo.data import Rows
-from layerzoo.data.spool import cache_codes
-from layerzoo.engine.rowwise import Rowwise
 from layerzoo.errors import LayerzooError
 from layerzoo.layers import registry
 from layerzoo.layers.building import build_layer, config_of
@@ -70,16 +68,23 @@ class Stage(keras.layers.Layer):
     @property
     def holds_rows(self) -> bool:
         """With a unit for each training row, a layer may learn to copy them."""
-        return hints_of(self.encoder).stores_training_rows or self.width >= self.record.input.rows
+        only_arranges = self.output_profile.positions or self.output_profile.shape
+        is_wide = self.width >= self.record.input.rows and not only_arranges
+        return hints_of(self.encoder).stores_training_rows or is_wide
 
     @property
     def takes_ragged_rows(self) -> bool:
         return bool(hints_of(self.encoder).input_profile.filled)
 
+    @property
+    def positions(self) -> int:
+        """How many rows it gets for each example: one, or an image's patches."""
+        return math.prod(self.record.input.positions)
+
     def working_bytes(self, ragged: bool = False) -> int:
-        """For each row. A layer that was trained on ragged rows may also be given dense ones."""
+        """For each example. A layer that was trained on ragged rows may also get dense ones."""
         dense_copies = 0 if ragged or not self.takes_ragged_rows else 8 * self.record.input.columns
-        return hints_of(self.encoder).working_bytes() + dense_copies
+        return self.positions * hints_of(self.encoder).working_bytes() + dense_copies
 
     def prepare(self, x: Any) -> Any:
         """The codes from below, as the layer wants them."""
@@ -93,11 +98,6 @@ class Stage(keras.layers.Layer):
 
     def call(self, x: Any) -> Any:
         return self.encoder.call(self.prepare(x))
-
-    def encode(self, rows: Rows, title: str) -> Rows:
-        """The codes of all rows, in memory or on disk."""
-        call = Rowwise(self.call, self.variables, self.working_bytes(bool(rows.filled)))
-        return cache_codes(call.batches(rows, title), self.width)
 
     def decode(self, h: Tensor, scaled: bool = False) -> Tensor:
         """The codes from below that would give `h`; if `scaled`, as the layer would get them."""

@@ -17,6 +17,7 @@ from layerzoo.layers.hints import hints_of
 from layerzoo.models.finetuned import FineTuned, encoder_of
 from layerzoo.models.inputs import finite_check
 from layerzoo.models.model import Model
+from layerzoo.models.span import spans
 from layerzoo.models.stack import Stack
 from layerzoo.models.targets import ClassWeight, infer_task, known_labels
 from layerzoo.models.tasks import TASKS, Task
@@ -35,6 +36,8 @@ from layerzoo.zoo.publishing import as_model
 _WIDEST_TAP = 100_000
 # A funnel narrows at least this many columns by this factor.
 _FUNNEL_COLUMNS, _FUNNEL = 512, 4
+# With more codes of patches than this for each image, a layer is tuned only if that is asked for.
+_LARGEST_TUNED_MAP = 2**16
 
 
 @guarded()
@@ -49,7 +52,7 @@ def finetune(
     validation: float | tuple[Any, Any] | None = None,
     class_weight: ClassWeight = None,
     teachers: bool | None = None,
-    freeze: int = 0,
+    freeze: int | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,
@@ -80,6 +83,7 @@ def finetune(
         teachers: Whether the network learns from exact models of the labels, on all rows. By
             default it does, unless every row has a label and an option of the descent is set.
         freeze: How many layers, from the bottom, stay as they are. So does any without a gradient.
+            By default none, except large layers on patches, which would take hours to tune.
         epochs: The most passes over the data. With 0, only the head is solved.
         optimizer: `"adam"`, `"momentum"`, or the papers' plain `"sgd"` at a constant rate.
         dropout: The rate at which hidden units are dropped.
@@ -163,11 +167,20 @@ def _validation(
 
 def _starts_with_a_funnel(stack: Stack) -> bool:
     """Such a layer would take most of a student's time, and the teachers see little more."""
-    columns = stack.stages[0].record.input.columns
-    return stack.depth > 1 and columns >= _FUNNEL_COLUMNS and _FUNNEL * stack.units(1) <= columns
+    bottom = stack.stages[0]
+    narrows = bottom.record.input.columns >= max(_FUNNEL_COLUMNS, _FUNNEL * bottom.width)
+    return narrows and stack.depth > 1 and not bottom.output_profile.positions
 
 
-def _frozen_depth(source: Stack, freeze: int, task: Task, random_start: bool) -> int:
+def _frozen_depth(source: Stack, freeze: int | None, task: Task, random_start: bool) -> int:
+    if freeze is None:
+        costly = [
+            end
+            for end, span in spans(source.stages)
+            if (top := span.stages[-1]).record.input.positions
+            and top.positions * top.record.input.columns > _LARGEST_TUNED_MAP
+        ]
+        freeze = 0 if random_start else max(costly, default=0)
     if check_value("freeze", freeze, Natural) > source.depth:
         raise LayerzooError(
             f"Cannot freeze {freeze} layers of a stack of {source.depth}. Freeze fewer."
@@ -178,6 +191,8 @@ def _frozen_depth(source: Stack, freeze: int, task: Task, random_start: bool) ->
         if not hints_of(stage.encoder).differentiable or stage.is_sparse
     ]
     frozen = max([freeze, *stuck])
+    while 0 < frozen < source.depth and not source.stages[frozen].tuned_weights():
+        frozen += 1  # A pool has nothing to tune.
     if task.decodes:
         source.check_decodes()
     if task.decodes and frozen == source.depth:
@@ -205,8 +220,8 @@ def _copy_with_head(
         # No layer can adapt to the task, so the head gets all that the sparse ones know.
         sparse = [
             d
-            for d in range(1, frozen)
-            if stages[d - 1].is_sparse and source.units(d) <= _WIDEST_TAP
+            for d, _ in spans(stages)
+            if d < frozen and stages[d - 1].is_sparse and source.units(d) <= _WIDEST_TAP
         ]
         head = msgspec.structs.replace(head, taps=[*sparse, frozen] if sparse else [])
     inputs = source.architecture.inputs

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from layerzoo.data import Dataset, Rows
 from layerzoo.data.dates import CYCLES, DAY
+from layerzoo.data.pixels import are_pixels, image_shape
 from layerzoo.data.summary import Summary, summarise, summarise_input
 from layerzoo.errors import LayerzooError, abridge
 from layerzoo.layers.hints import InputRange
@@ -82,7 +83,9 @@ class Intake:
     def describe(self, brief: bool = False) -> str:
         if self.inputs.schema:
             return self.inputs.schema.text(brief)
-        return f"{self.inputs.columns:,} columns of numbers: {_TOGETHER[self.kind]}"
+        sides = " × ".join(map(str, self.inputs.shape))
+        size = f"{self.inputs.columns:,} columns of numbers"
+        return f"{size}{f' ({sides})' if self.profile.shape else ''}: {_TOGETHER[self.kind]}"
 
 
 def take_in(dataset: Dataset, scaling: str) -> Intake:
@@ -93,6 +96,8 @@ def take_in(dataset: Dataset, scaling: str) -> Intake:
         scaling = _kind_of_table(dataset, schema, origin, scaling)
         schema = _fitted(schema, dataset.rows, scaling)
         encoder = InputEncoder(schema, origin)
+    elif scaling == "auto" and are_pixels(dataset):
+        scaling = "intensities"
     rows = encoded_rows(dataset.rows.centred(origin), encoder)
     summary = summarise_input(dataset, rows)
     chosen: Any = detect_kind(summary) if scaling == "auto" else scaling
@@ -103,6 +108,7 @@ def take_in(dataset: Dataset, scaling: str) -> Intake:
     filled = _filled(rows, summary, kind)
     counts = kind == "counts" or bool(filled and len(dataset.shape) == 1)
     profile = Profile(len(rows), rows.columns, bounded=bounded, filled=filled, counts=counts)
+    profile = dataclasses.replace(profile, shape=image_shape(dataset.shape))
     values = encoder.values if encoder else None
     inputs = replace(describe_inputs(dataset, summary, kind, origin, dtype, values), kind=kind)
     if schema and encoder:

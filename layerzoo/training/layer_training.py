@@ -13,20 +13,20 @@ from layerzoo.engine.backends import backend
 from layerzoo.engine.checkpoint import Checkpoint, Curves
 from layerzoo.engine.feed import Examples
 from layerzoo.engine.gradients import Descent, variables_used
-from layerzoo.engine.rowwise import Rowwise
 from layerzoo.engine.trainer import DivergedError, Trainer
 from layerzoo.layers.hints import hints_of
 from layerzoo.layers.protocol import HasEnd, HasLoss, HasStart, HasStep, Tensor, trains_by_steps
 from layerzoo.layers.sparse import SparseCodes
+from layerzoo.models.span import Span
 from layerzoo.models.stage import Stage
 from layerzoo.training.planning import Level
 
 
 class StageData:
-    """The `TrainingData` of a stage."""
+    """The `TrainingData` of the top stage of a span."""
 
-    def __init__(self, stage: Stage, rows: Rows, level: Level) -> None:
-        self._stage, self._rows, self._title = stage, rows, level.title
+    def __init__(self, span: Span, rows: Rows, level: Level) -> None:
+        self._span, self._stage, self._rows, self._title = span, span.stages[-1], rows, level.title
         self._rng = np.random.default_rng(level.seed)
 
     def __len__(self) -> int:
@@ -36,8 +36,8 @@ class StageData:
         batch = self._rows.read(indices)
         if self._rows.filled:
             return self._stage.prepare(batch.padded(backend.room_for(len(batch.values))))
-        if self._rows.entries or self._stage.scaling.method != "none":
-            batch = self._stage.prepare(keras.tree.map_structure(ops.convert_to_tensor, batch))
+        if self._rows.entries or self._stage.scaling.method != "none" or self._span.stages[1:]:
+            batch = self._span.prepare(keras.tree.map_structure(ops.convert_to_tensor, batch))
         return keras.tree.map_structure(np.asarray, batch)
 
     def sample(self, n: int) -> Any:
@@ -48,20 +48,20 @@ class StageData:
         return map(self.take, self._rows.slices(size))
 
     def codes(self) -> Any:
-        return self._stage.encode(self._rows, self._title).read(slice(None))
+        return self._span.encode(self._rows, self._title).read(slice(None))
 
     def apply(self, function: Callable[[Any], Any], indices: Any) -> Any:
-        stage = self._stage
-        run = Rowwise(lambda x: function(stage.prepare(x)), stage.variables, stage.working_bytes())
+        run = self._span.rowwise(lambda x: function(self._span.prepare(x)))
         batches = run.batches(self._rows.subset(indices), self._title)
         return keras.tree.map_structure(lambda *parts: np.concatenate(parts), *batches)
 
 
 def train(
-    stage: Stage, level: Level, rows: Rows, checkpoint: Checkpoint | None
+    span: Span, level: Level, rows: Rows, checkpoint: Checkpoint | None
 ) -> tuple[Curves, Rows | None]:
-    """Train a stage. Returns its curves, and its codes if it computed them on the way."""
-    layer, data = stage.encoder, StageData(stage, rows, level)
+    """Train the top stage. Returns its curves, and its codes if it computed them on the way."""
+    stage, data = span.stages[-1], StageData(span, rows, level)
+    layer = stage.encoder
     if isinstance(layer, HasStart):
         layer.pretrain_start(data)
     curves = _trainer(stage, level, rows).run(checkpoint) if trains_by_steps(layer) else {}

@@ -3,7 +3,10 @@
 This is the one place where a layer's defaults are settled and its width is measured.
 """
 
+import contextlib
 import dataclasses
+import io
+import math
 import warnings
 from typing import Any, NamedTuple
 
@@ -23,6 +26,7 @@ from layerzoo.profile import Profile
 
 # Once trained, a layer keeps its weights, which are about this share of its training memory.
 _KEPT_SHARE = 1 / 8
+_SOME_PHOTOGRAPHS = Profile(1000, 64 * 64 * 3, bounded=True, shape=(64, 64, 3))
 
 
 class Level(NamedTuple):
@@ -34,6 +38,11 @@ class Level(NamedTuple):
     input: Profile
     output: Profile
     memory: float
+
+    @property
+    def pools(self) -> bool:
+        """Whether it gathers patches into one row for each image."""
+        return bool(self.input.positions and not self.output.positions)
 
 
 def as_list(layers: Any) -> list[str | PretrainableLayer]:
@@ -70,19 +79,45 @@ def plan(layers: list[str | PretrainableLayer], profile: Profile, seed: int) -> 
     waiting, rows = list(layers), profile.rows
     with seeded(seed):
         while waiting:
-            item = waiting.pop(0)
-            if isinstance(item, str):
-                name, options = parse_spec(item)
-                if (entry := registry.find(name)).is_recipe:
-                    waiting[:0] = as_list(entry.make(profile, **options))
-                    continue
-            layer = registry.layer(item) if isinstance(item, str) else item
-            levels.append(_level(layer, profile, levels, seed))
-            profile = dataclasses.replace(levels[-1].output, rows=rows)
+            levels.append(_level(_next_layer(waiting, profile), profile, levels, seed, rows))
+            profile = levels[-1].output
+            if not profile.positions:
+                profile = dataclasses.replace(profile, rows=rows)
+    if profile.positions:
+        raise LayerzooError(
+            "The layers end with a code for each patch, and none for the image. Add pool after "
+            "the layers that work on patches."
+        )
     return levels
 
 
-def _level(template: PretrainableLayer, profile: Profile, below: list[Level], seed: int) -> Level:
+def cuts_patches(layers: list[str | PretrainableLayer]) -> bool:
+    """Whether these layers would take photographs patch by patch, and so at any size."""
+    with contextlib.redirect_stderr(io.StringIO()):  # A recipe may tell what it chose.
+        template = _next_layer(list(layers), _SOME_PHOTOGRAPHS)
+    config = _filled(config_of(template), hints_of(template).defaults_for(_SOME_PHOTOGRAPHS))
+    try:
+        output = hints_of(type(template).from_config(config)).output_profile(_SOME_PHOTOGRAPHS)
+    except LayerzooError:
+        return False  # The plan will say so, if it holds for the real images too.
+    return bool(output.positions)
+
+
+def _next_layer(waiting: list[str | PretrainableLayer], profile: Profile) -> PretrainableLayer:
+    """Take the first layer off the list. A recipe there is first written out."""
+    item = waiting.pop(0)
+    if not isinstance(item, str):
+        return item
+    name, options = parse_spec(item)
+    if not (entry := registry.find(name)).is_recipe:
+        return registry.layer(item)
+    waiting[:0] = as_list(entry.make(profile, **options))
+    return _next_layer(waiting, profile)
+
+
+def _level(
+    template: PretrainableLayer, profile: Profile, below: list[Level], seed: int, images: int
+) -> Level:
     layer_class, config = type(template), config_of(template)
     title = f"layer {len(below) + 1} ({registry.entry_of(layer_class).name})"
     if (own_seed := config.get("seed")) is None:
@@ -94,6 +129,10 @@ def _level(template: PretrainableLayer, profile: Profile, below: list[Level], se
     hints = hints_of(draft := layer_class.from_config(config))
     seen = seen_by(draft, profile)
     output, needs = hints.output_profile(seen), hints.memory_needed(seen)
+    if profile.positions and output.shape:  # It pools, and so learns from whole images.
+        profile = seen = dataclasses.replace(seen, rows=images)
+    elif profile.positions:
+        output = dataclasses.replace(output, rows=profile.rows, positions=profile.positions)
     kept = _KEPT_SHARE * sum(level.memory for level in below)
     repair = f"Lower its {max(needs, key=needs.__getitem__)}."
     check_memory(kept + sum(needs.values()), f"The {title}", repair)
@@ -111,7 +150,8 @@ def _filled(config: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
 
 
 def _measure_width(layer: PretrainableLayer, profile: Profile) -> int:
-    row: Any = np.zeros((1, profile.entries or profile.columns), "float32")
+    shape = (math.prod(profile.positions), profile.entries or profile.columns)
+    row: Any = np.zeros(shape, "float32")
     if profile.entries:
         row = SparseCodes(row.astype("int32"), row)
     return int(backend.trace(layer.call, row).shape[1])

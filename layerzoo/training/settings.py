@@ -62,6 +62,8 @@ def settings_for(
     given = {name: check_value(name, v, types[name]) for name, v in given.items() if v is not None}
     head_alone = frozen == stack.depth
     usual_size = next(size for most, size in _BATCH_SIZES.items() if rows < most)
+    if any(stage.positions > 1 for stage in stack.stages[frozen:]):
+        usual_size = min(_BATCH_SIZES.values())  # The gradient keeps the codes of every patch.
     enough = math.ceil(_LEAST_STEPS * given.get("batch_size", usual_size) / rows)
     least = _LEAST_EPOCHS_OF_A_HEAD if head_alone else _LEAST_EPOCHS
     defaults: dict[str, Any] = {
@@ -121,9 +123,10 @@ def wants_teachers(
 
 
 def has_redundant_input(stack: Stack) -> bool:
-    """Columns that are few, or measurements, each say something that no other does."""
+    """Columns that are few, or measurements, each say something that no other does. So do the few
+    pixels of a patch."""
     bottom = stack.stages[0].record.input
-    return bottom.bounded and bottom.columns >= MANY_COLUMNS
+    return bottom.bounded and bottom.columns >= MANY_COLUMNS and stack.positions == 1
 
 
 def _asked(given: dict[str, Any]) -> list[str]:

@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 
 from layerzoo.data import Dataset, Rows, read
+from layerzoo.data.readers.images import is_images
 from layerzoo.data.spool import ragged
 from layerzoo.data.summary import summarise
 from layerzoo.engine.backends import backend
@@ -24,13 +25,14 @@ from layerzoo.layers.hints import hints_of
 from layerzoo.layers.protocol import PretrainableLayer
 from layerzoo.models import counts
 from layerzoo.models.scaling import fit_scaling, method_of
+from layerzoo.models.span import Span, spans
 from layerzoo.models.stack import Stack
 from layerzoo.models.stage import Stage
 from layerzoo.options import Natural, check_value
 from layerzoo.records import Architecture, Provenance, Run
 from layerzoo.training import layer_training
 from layerzoo.training.intake import ScalingChoice, take_in
-from layerzoo.training.planning import Level, as_list, plan
+from layerzoo.training.planning import Level, as_list, cuts_patches, plan
 
 
 def pretrain(
@@ -77,8 +79,8 @@ def pretrain_transform(
     depth, rows = stacker.highest_whole_codes
     if not depth:
         return stack, stack.transform(stacker.dataset)
-    for stage in stack.stages[depth:]:
-        rows = stage.encode(rows, "encoding")
+    for _, span in spans(stack.stages[depth:]):
+        rows = span.encode(rows, "encoding")
     return stack, rows.block(slice(None))
 
 
@@ -93,6 +95,8 @@ class _Stacker:
         checkpoints: PathLike | None,
     ) -> None:
         self.layers, self.seed = as_list(layers), check_value("seed", seed, Natural)
+        if is_images(data) and not reading.get("image_size") and cuts_patches(self.layers):
+            reading = reading | {"image_size": "auto"}
         self.dataset: Dataset = read(data, **reading)
         self.intake = intake = take_in(self.dataset, scaling)
         self.inputs, self.rows = intake.inputs, intake.rows
@@ -102,41 +106,78 @@ class _Stacker:
         self.folder = None if checkpoints is None else Path(checkpoints)
         self.checkpoints: list[Path] = []
         self.stages: list[Stage] = []
+        self.runs: list[Run] = []
         self.highest_whole_codes = 0, self.rows
+        self._rng = np.random.default_rng(self.seed)
 
     @guarded()
     def run(self) -> Stack:
-        profile = self.intake.profile
-        levels, rng = plan(self.layers, profile, self.seed), np.random.default_rng(self.seed)
-        rows, runs = self.rows.sample(_rows_needed(levels), rng), []
+        levels = plan(self.layers, self.intake.profile, self.seed)
+        rows = self.rows.sample(_rows_needed(levels), self._rng)
         if hints_of(levels[0].layer).input_profile.filled:
             rows = ragged(rows)
-        for depth, level in enumerate(levels, 1):
-            start = time.perf_counter()
-            self.stages.append(stage := self._stage(level, rows))
-            curves, codes = self._train(stage, level, rows)
+        while (depth := len(self.stages)) < len(levels):
+            codes = None
+            if levels[depth].output.positions:
+                self._add_span_of_patches(levels[depth:], rows)
+            else:
+                codes = self._add(levels[depth], rows)
             # The layers above may need only a sample, and then only that is encoded.
-            needed = _rows_needed(levels[depth:])
+            top, needed = len(self.stages), _rows_needed(levels[len(self.stages) :])
             if codes is None and needed:
-                codes = stage.encode(rows.sample(needed, rng), f"codes of {level.title}")
+                codes = self._encode(Span(self.stages[depth:]), rows.sample(needed, self._rng))
             if codes is not None:
-                rows = codes.sample(needed, rng)
+                rows = codes.sample(needed, self._rng)
                 if len(codes) == len(self.rows):
-                    self.highest_whole_codes = depth, codes
-            runs.append(Run(level.title, round(time.perf_counter() - start, 2), curves))
-        return self._stack(runs)
+                    self.highest_whole_codes = top, codes
+        return self._stack()
+
+    def _add(self, level: Level, rows: Rows, below: Sequence[Stage] = ()) -> Rows | None:
+        """Train one more stage. Returns its codes, if training computed them.
+
+        Args:
+            below: The stages that the rows have yet to pass through.
+        """
+        start = time.perf_counter()
+        self.stages.append(stage := self._stage(level, rows))
+        curves, codes = self._train(Span([*below, stage]), level, rows)
+        self.runs.append(Run(level.title, round(time.perf_counter() - start, 2), curves))
+        return codes
+
+    def _add_span_of_patches(self, levels: Sequence[Level], images: Rows) -> None:
+        """Train the levels up to the first that pools. Those in between learn from a sample."""
+        depth, last = len(self.stages), next(at for at, level in enumerate(levels) if level.pools)
+        self._add(levels[0], images)
+        rows = Span(self.stages[-1:]).sample_patches(images, levels[0].output.rows, self._rng)
+        for level in levels[1:last]:
+            codes = self._add(level, rows)
+            if level is not levels[last - 1]:
+                rows = codes or self._encode(Span(self.stages[-1:]), rows)
+        some = images.sample(levels[last].input.rows, self._rng)
+        self._add(levels[last], some, self.stages[depth:])
+
+    def _encode(self, span: Span, rows: Rows) -> Rows:
+        """The time that it takes counts towards the layer's."""
+        start, run = time.perf_counter(), self.runs[-1]
+        codes = span.encode(rows, f"codes of {run.title}")
+        seconds = round(run.seconds + time.perf_counter() - start, 2)
+        self.runs[-1] = Run(run.title, seconds, run.curves)
+        return codes
 
     def _stage(self, level: Level, rows: Rows) -> Stage:
         """Put the level's layer behind the scaling that it needs for these rows."""
         hints, coefficients = hints_of(level.layer), None
-        if not self.stages and self.kind == "counts":
+        if not self.stages and self.kind == "counts" and not level.output.positions:
             method = counts.METHODS[hints.input_range]
             stage = Stage.around(level.layer, level.input, level.output.columns, method)
             stage.scaling.fit(self.rows, level.input.filled or rows.columns, self.summary.high > 0)
             return stage
-        if not self.stages:
+        if not self.stages and level.output.positions:
+            # A filter meets every pixel, so all must be scaled alike.
+            coefficients = fit_scaling(self.summary, "any", self.kind and "intensities")
+        elif not self.stages:
             coefficients = self.intake.scaling_for(hints.input_range, hints.keeps_proportions)
-        elif not (rows.entries and hints.accepts_sparse):
+        elif not (level.pools or (rows.entries and hints.accepts_sparse)):
             summary = summarise(rows, f"The input of {level.title}")
             coefficients = fit_scaling(summary, hints.input_range, None)
         stage = Stage.around(
@@ -145,12 +186,12 @@ class _Stacker:
         stage.scaling.set(coefficients)
         return stage
 
-    def _train(self, stage: Stage, level: Level, rows: Rows) -> tuple[Any, Rows | None]:
+    def _train(self, span: Span, level: Level, rows: Rows) -> tuple[Any, Rows | None]:
         if self.folder is None:
-            return layer_training.train(stage, level, rows, None)
+            return layer_training.train(span, level, rows, None)
         self.checkpoints.append(path := self.folder.absolute() / f"{self._job_key(rows)}.npz")
         try:
-            return layer_training.train(stage, level, rows, Checkpoint(path))
+            return layer_training.train(span, level, rows, Checkpoint(path))
         except DivergedError:
             path.unlink(missing_ok=True)
             raise
@@ -165,17 +206,19 @@ class _Stacker:
         ]
         return hashlib.sha256(msgspec.json.encode(job, enc_hook=repr)).hexdigest()[:32]
 
-    def _stack(self, runs: list[Run]) -> Stack:
+    def _stack(self) -> Stack:
         records = [stage.record for stage in self.stages]
         data = (self.dataset.name, len(self.rows), self.summary.fingerprint)
         architecture = Architecture(self.inputs, records, self.stages[-1].width)
-        stack = Stack(architecture, Provenance(*data, self.seed, runs), self.stages)
+        stack = Stack(architecture, Provenance(*data, self.seed, self.runs), self.stages)
         stack.checkpoints.extend(self.checkpoints)
         return stack
 
 
 def _rows_needed(levels: Sequence[Level]) -> int:
-    return max((level.input.rows for level in levels), default=0)
+    """The examples that these levels learn from. Patches are not counted."""
+    whole = (level for level in levels if level.pools or not level.input.positions)
+    return max((level.input.rows for level in whole), default=0)
 
 
 def _source_of(layer: PretrainableLayer) -> str:

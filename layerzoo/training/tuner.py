@@ -17,6 +17,7 @@ from layerzoo.engine.gradients import variables_used
 from layerzoo.engine.rowwise import Rowwise
 from layerzoo.layers.protocol import Tensor, Variable
 from layerzoo.models.finetuned import FineTuned
+from layerzoo.models.span import spans
 from layerzoo.ops import dense
 from layerzoo.records import Run
 from layerzoo.training import head
@@ -63,7 +64,9 @@ class Tuner:
         self._head_size = USUAL_SIZE
         self.tunes_layers = bool(self._tuned)
         # An autoencoder is compared with its input, so its frozen stages run in every step.
-        self._cut = 0 if self.task.decodes else frozen
+        # So do those that give codes of patches, which are too many to keep.
+        ends = [end for end, _ in spans(model.stages) if end <= frozen]
+        self._cut = 0 if self.task.decodes else max(ends, default=0)
         self._rng = keras.random.SeedGenerator(settings.seed % 2**31)
         self._features = self._rowwise(lambda x: model.above(self._prepare(x), self._cut))
         self._outputs = self._rowwise(self._outputs_and_own_targets)
@@ -165,7 +168,7 @@ class Tuner:
 
     def _rowwise(self, function: Any) -> Rowwise:
         # The rows come from `rows_of`, so they are ragged if the bottom stage takes them so.
-        return Rowwise(function, self.model.variables, self.model.working_bytes(ragged=True))
+        return self.model.rowwise(function, ragged=True)
 
     def _prepare(self, x: Any) -> Any:
         return self.model.prepare(x, self._cut)

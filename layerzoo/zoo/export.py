@@ -97,7 +97,7 @@ def _outputs(model: Model, rows: Any, row_bytes: int) -> dict[str, Any]:
 
     head = model.architecture.head
     if row_bytes >= _HEAVY_ROW_BYTES or any(stage.is_sparse for stage in model.stages):
-        outputs = _in_chunks(serve, rows, batch_rows(row_bytes))
+        outputs = _in_chunks(serve, rows, batch_rows(row_bytes, model.positions))
     else:
         outputs = serve(rows)
     if head and head.classes:

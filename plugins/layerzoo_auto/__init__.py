@@ -15,10 +15,25 @@ _WIDE_ROWS, _COMPONENTS = 1024, 256
 _NARROW_INTENSITIES = 100
 # A layer with as many units as there are rows could learn them by heart.
 _UNITS, _ROWS_A_UNIT = 256, 2
+# A smaller image is hardly more than one patch.
+_SMALLEST_SIDE = 8
 
 
 def auto(profile: lz.Profile) -> list[Any]:
-    """A start for fine-tuning: two denoising layers, above principal components where they help."""
+    """A start for fine-tuning: conv for images, and denoising layers for all else."""
+    specs = ["conv"] if _are_images(profile) else _denoising_layers(profile)
+    size = f"{profile.rows:,} rows of {profile.columns:,} numbers"
+    print(f"For {size}, auto chose: {' '.join(specs)}", file=sys.stderr)
+    return specs
+
+
+def _are_images(profile: lz.Profile) -> bool:
+    *sides, channels = profile.shape or (0, 0)
+    return profile.bounded and min(sides) >= _SMALLEST_SIDE and channels in (1, 3, 4)
+
+
+def _denoising_layers(profile: lz.Profile) -> list[str]:
+    """Two, above principal components where those help."""
     most = max(1, profile.rows // _ROWS_A_UNIT)
     pixels = profile.bounded and not profile.counts and not profile.groups
     specs, first_units = [], _UNITS
@@ -28,10 +43,7 @@ def auto(profile: lz.Profile) -> list[Any]:
         specs = [f"pca:units={min(_COMPONENTS, most)}"]
     elif profile.bounded and profile.columns <= _NARROW_INTENSITIES:
         specs = [f"pca:units={min(profile.columns, most)},whiten=0.5"]
-    specs += [f"dae:units={min(units, most)}" for units in (first_units, _UNITS)]
-    size = f"{profile.rows:,} rows of {profile.columns:,} numbers"
-    print(f"For {size}, auto chose: {' '.join(specs)}", file=sys.stderr)
-    return specs
+    return specs + [f"dae:units={min(units, most)}" for units in (first_units, _UNITS)]
 
 
 @lz.hookimpl

@@ -1,0 +1,137 @@
+"""Cutting images into patches."""
+
+import math
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+import layerzoo as lz
+from layerzoo import Tensor
+from layerzoo.options import Count
+
+# Shares of the images' variance, and of the patches' mean variance along an axis. They keep flat
+# patches, and axes that hold only noise, from being stretched to full size.
+_CONTRAST_FLOOR, _WHITENING_FLOOR = 0.1, 0.05
+# The covariance comes from so many values of patches, and from no fewer images than this.
+_SAMPLE_VALUES, _FEWEST_IMAGES = 2**25, 64
+# Whitening takes time in the cube of a patch's values.
+_MOST_VALUES = 8192
+# The usual side, and that on a grey image, whose pixels say less each.
+_COLOUR_SIDE, _GREY_SIDE = 4, 5
+
+
+class Patches(lz.LayerBase):
+    """Cuts each image into small squares. The layers up to the next pool get one square a row.
+
+    h = ((p − mean(p)) / √(var(p) + floor) − centre) (C + εI)^(−1/2), for each patch p, where
+    `centre` and C are the mean and the covariance of the patches so normalised.
+
+    Coates, Lee and Ng, "An Analysis of Single-Layer Networks in Unsupervised Feature Learning".
+
+    Args:
+        size: The side of a patch, in pixels. By default 4 in colour, and 5 in grey.
+        stride: The distance between neighbouring patches.
+        shrink: Images are first made so many times smaller, by averaging.
+        normalise: Whether each patch loses its own brightness and contrast.
+        whiten: Whether the values of a patch are decorrelated.
+        sample: How many patches the layers above learn from.
+    """
+
+    def __init__(
+        self,
+        size: Count | None = None,
+        stride: Count = 1,
+        shrink: Count = 1,
+        normalise: bool = True,
+        whiten: bool = True,
+        sample: Count = 100_000,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.size: Any = size
+        self.stride, self.shrink, self.sample = stride, shrink, sample
+        self.normalise, self.whiten = normalise, whiten
+
+    def defaults_for(self, profile: lz.Profile) -> dict[str, Any]:
+        *sides, channels = profile.shape or (1, 1)
+        usual = _GREY_SIDE if channels == 1 else _COLOUR_SIDE
+        return {"size": min(usual, max(2, min(sides) // self.shrink // 2))}
+
+    def output_profile(self, profile: lz.Profile) -> lz.Profile:
+        if not profile.shape:
+            raise lz.LayerzooError(
+                f"patches needs images, and gets flat rows of {profile.columns:,} numbers. Put it "
+                "first or after a pool, and give image files or an array of the shape "
+                "(images, height, width) or (images, height, width, colours)."
+            )
+        height, width = (side // self.shrink for side in profile.shape[:2])
+        if self.size > min(height, width):
+            raise lz.LayerzooError(
+                f"A patch of {self.size} × {self.size} does not fit in {height} × {width} pixels. "
+                "Lower its size, and check that any colours are on the last axis."
+            )
+        if (values := self.size**2 * profile.shape[2]) > _MOST_VALUES:
+            raise lz.LayerzooError(
+                f"A patch would have {values:,} values, and the limit is {_MOST_VALUES:,}. Lower "
+                "its size, or the units below it."
+            )
+        if self.normalise and values == 1:
+            raise lz.LayerzooError(
+                "A patch of one value has no contrast. Raise its size, or set normalise=false."
+            )
+        positions = tuple((side - self.size) // self.stride + 1 for side in (height, width))
+        count = min(self.sample, profile.rows * math.prod(positions))
+        return lz.Profile(count, values, positions=positions)
+
+    def working_bytes(self) -> int:
+        patches = self.output_profile(self.input_profile)
+        return 3 * (self.input_profile.row_bytes + math.prod(patches.positions) * patches.row_bytes)
+
+    def build(self, input_shape: tuple[int | None, int]) -> None:
+        values = self.output_profile(self.input_profile).columns
+        self.kernel = self.add_pretrain_weight((values, values), name="kernel")
+        self.bias = self.add_pretrain_weight((values,), name="bias")
+        self.floor = self.add_pretrain_weight((), "ones", name="floor")
+
+    def call(self, x: Tensor) -> Tensor:
+        # Cutting, centring and whitening are all linear, and so one convolution.
+        images, values = self._images(x), self.kernel.shape[0]
+        kernel = ops.reshape(self.kernel, (self.size, self.size, -1, values))
+        patches = ops.conv(images, kernel, self.stride, data_format="channels_last")
+        if self.normalise:
+            mean, square = (self._patch_means(each) for each in (images, images * images))
+            patches *= ops.rsqrt(ops.relu(square - mean * mean) + self.floor)
+        return ops.reshape(patches, (-1, values)) + self.bias
+
+    def pretrain_start(self, data: lz.TrainingData) -> None:
+        shape = self.output_profile(self.input_profile)
+        values, each = shape.columns, shape.columns * math.prod(shape.positions)
+        images = data.sample(max(_FEWEST_IMAGES, _SAMPLE_VALUES // each))
+        centring = np.eye(values) - self.normalise / values
+        self.floor.assign(_CONTRAST_FLOOR * images.var() or 1.0)
+        self.kernel.assign(centring)
+        if not self.whiten:
+            return
+        count, sums, products = 0, np.zeros(values), np.zeros((values, values))
+        for some in np.array_split(images, min(len(images), _FEWEST_IMAGES)):
+            patches = np.asarray(self.call(some), "float64")
+            count, sums = count + len(patches), sums + patches.sum(axis=0)
+            products += patches.T @ patches
+        centre = sums / count
+        variances, axes = np.linalg.eigh(products / count - np.outer(centre, centre))
+        variances = np.maximum(variances, 0)
+        gains = (variances + (_WHITENING_FLOOR * variances.mean() or 1.0)) ** -0.5
+        self.kernel.assign(centring @ (whitening := (axes * gains) @ axes.T))
+        self.bias.assign(-centre @ whitening)
+
+    def _images(self, x: Tensor) -> Tensor:
+        images = ops.reshape(x, (-1, *self.input_profile.shape))
+        if self.shrink == 1:
+            return images
+        return ops.average_pool(images, self.shrink, self.shrink, data_format="channels_last")
+
+    def _patch_means(self, images: Tensor) -> Tensor:
+        shape = (self.size, self.size, images.shape[-1], 1)
+        even = np.full(shape, 1 / math.prod(shape), "float32")
+        return ops.conv(images, even, self.stride, data_format="channels_last")
