@@ -52,6 +52,11 @@ def explain(
             f"The first layer, {stack.stages[0].record.layer}, has sparse codes that stand for "
             "rows and not for columns. Explain a stack that starts with a dense layer, as rfn is."
         )
+    if stack.stages[0].output_profile.positions:
+        raise LayerzooError(
+            "This stack works on patches, so its units stand for no columns. Draw them with "
+            "plot and the kind filters."
+        )
     dataset = stack.read(data, y=y, **reading)
     dataset.check_finite()
     counted = int(np.clip(_STRONGEST_SHARE * len(dataset.rows), _FEWEST_STRONGEST, _MOST_STRONGEST))

@@ -68,8 +68,9 @@ class Pool(lz.LayerBase):
 
     def call(self, x: Tensor) -> Tensor:
         (height, width), units = self.input_profile.positions, self.input_profile.columns
-        strips = ops.matmul(self._windows(height), ops.reshape(x, (-1, height, width * units)))
-        regions = ops.matmul(self._windows(width), ops.reshape(strips, (-1, width, units)))
+        strips = ops.matmul(self._windows(width), ops.reshape(x, (-1, width, units)))
+        strips = ops.reshape(strips, (-1, height, self.grid * units))
+        regions = ops.matmul(self._windows(height), strips)
         averages = ops.reshape(regions, (-1, self.units))
         return (averages * ops.rsqrt(ops.abs(averages) + _KNEE) - self.mean) * self.gain
 
