@@ -85,32 +85,27 @@ class Patches(lz.LayerBase):
         return lz.Profile(count, values, positions=positions)
 
     def working_bytes(self) -> int:
-        patches = self.output_profile(self.input_profile)
-        return 3 * (self.input_profile.row_bytes + math.prod(patches.positions) * patches.row_bytes)
+        cut = math.prod(self._patches.positions) * self._patches.row_bytes
+        return 3 * (self.input_profile.row_bytes + cut)
 
     def build(self, input_shape: tuple[int | None, int]) -> None:
-        values = self.output_profile(self.input_profile).columns
-        self.kernel = self.add_pretrain_weight((values, values), name="kernel")
+        values = self._patches.columns
+        self.kernel = self.add_pretrain_weight((values, values), "identity", name="kernel")
         self.bias = self.add_pretrain_weight((values,), name="bias")
         self.floor = self.add_pretrain_weight((), "ones", name="floor")
 
     def call(self, x: Tensor) -> Tensor:
-        # Cutting, centring and whitening are all linear, and so one convolution.
-        images, values = self._images(x), self.kernel.shape[0]
-        kernel = ops.reshape(self.kernel, (self.size, self.size, -1, values))
-        patches = ops.conv(images, kernel, self.stride, data_format="channels_last")
+        patches = self._cut(x)
         if self.normalise:
-            mean, square = (self._patch_means(each) for each in (images, images * images))
-            patches *= ops.rsqrt(ops.relu(square - mean * mean) + self.floor)
-        return ops.reshape(patches, (-1, values)) + self.bias
+            patches -= ops.mean(patches, axis=1, keepdims=True)
+            patches *= ops.rsqrt(ops.mean(patches * patches, axis=1, keepdims=True) + self.floor)
+        return ops.matmul(patches, self.kernel) + self.bias if self.whiten else patches
 
     def pretrain_start(self, data: lz.TrainingData) -> None:
-        shape = self.output_profile(self.input_profile)
-        values, each = shape.columns, shape.columns * math.prod(shape.positions)
+        values = self._patches.columns
+        each = values * math.prod(self._patches.positions)
         images = data.sample(max(_FEWEST_IMAGES, _SAMPLE_VALUES // each))
-        centring = np.eye(values) - self.normalise / values
         self.floor.assign(_CONTRAST_FLOOR * images.var() or 1.0)
-        self.kernel.assign(centring)
         if not self.whiten:
             return
         count, sums, products = 0, np.zeros(values), np.zeros((values, values))
@@ -122,16 +117,22 @@ class Patches(lz.LayerBase):
         variances, axes = np.linalg.eigh(products / count - np.outer(centre, centre))
         variances = np.maximum(variances, 0)
         gains = (variances + (_WHITENING_FLOOR * variances.mean() or 1.0)) ** -0.5
-        self.kernel.assign(centring @ (whitening := (axes * gains) @ axes.T))
+        self.kernel.assign(whitening := (axes * gains) @ axes.T)
         self.bias.assign(-centre @ whitening)
 
-    def _images(self, x: Tensor) -> Tensor:
-        images = ops.reshape(x, (-1, *self.input_profile.shape))
-        if self.shrink == 1:
-            return images
-        return ops.average_pool(images, self.shrink, self.shrink, data_format="channels_last")
+    def _cut(self, x: Tensor) -> Tensor:
+        """By slices. On a CPU, a convolution of so few channels is dozens of times slower."""
+        images, shape = ops.reshape(x, (-1, *self.input_profile.shape)), self._patches
+        if self.shrink > 1:
+            images = ops.average_pool(images, self.shrink, self.shrink, data_format="channels_last")
+        down, across = (
+            [slice(at, at + self.stride * (count - 1) + 1, self.stride) for at in range(self.size)]
+            for count in shape.positions
+        )
+        lines = ops.concatenate([images[:, :, part] for part in across], axis=3)
+        patches = ops.concatenate([lines[:, part] for part in down], axis=3)
+        return ops.reshape(patches, (-1, shape.columns))
 
-    def _patch_means(self, images: Tensor) -> Tensor:
-        shape = (self.size, self.size, images.shape[-1], 1)
-        even = np.full(shape, 1 / math.prod(shape), "float32")
-        return ops.conv(images, even, self.stride, data_format="channels_last")
+    @property
+    def _patches(self) -> lz.Profile:
+        return self.output_profile(self.input_profile)

@@ -71,7 +71,7 @@ def test_a_patch_stack_equals_a_loop_in_python_and_in_the_runtime(tmp_path):
     expected = [by_loop(x / 255, stack[0], lambda p: np.sin(p @ kernel), stack[2]) for x in X[:5]]
     np.testing.assert_allclose(stack.transform(X[:5]), expected, atol=2e-3)
     export(stack, tmp_path / "export")
-    served = lz.testing.run_saved_model(tmp_path / "export", X[:5].reshape(5, -1))
+    (served,) = lz.testing.run_saved_model(tmp_path / "export", X[:5].reshape(5, -1))
     np.testing.assert_allclose(served["features"], expected, atol=2e-3)
 
 
