@@ -18,9 +18,9 @@ def strokes(count=120, shape=(12, 14, 3), seed=0):
     rng, labels = np.random.default_rng(seed), np.arange(count) % 2
     images = rng.integers(0, 30, (count, *shape)).astype("uint8")
     for image, upright in zip(images, labels, strict=True):
-        top, left = (rng.integers(1, side - 5) for side in shape[:2])
         height, width = (5, 1) if upright else (1, 5)
-        image[top : top + height, left : left + width] = rng.integers(120, 256, shape[2:])
+        image[:height, :width] = rng.integers(120, 256, shape[2:])
+        image[:] = np.roll(image, rng.integers(shape[:2]), (0, 1))
     return images, labels
 
 
@@ -111,7 +111,7 @@ def test_filters_find_the_directions_of_the_rows(rng):
 
 
 @pytest.mark.parametrize(
-    "layer", ["rfn:units=16", "rbm:units=16,epochs=3", "dae:units=16,epochs=3", "drm:experts=4"]
+    "layer", ["rfn:units=16", "rbm:units=16", "dae:units=16", "drm:experts=4"]
 )
 def test_every_family_tells_strokes_apart_wherever_they_lie(layer):
     stack = lz.pretrain(["patches:size=3,sample=4000", layer, "pool:grid=1"], X)
