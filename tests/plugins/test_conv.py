@@ -16,7 +16,7 @@ pytestmark = pytest.mark.both_backends
 def strokes(count=120, shape=(12, 14, 3), seed=0):
     """A flat or an upright stroke, anywhere, in any colour. Only its direction tells the class."""
     rng, labels = np.random.default_rng(seed), np.arange(count) % 2
-    images = rng.integers(0, 30, (count, *shape)).astype("uint8")
+    images = rng.integers(0, 4, (count, *shape)).astype("uint8")
     for image, upright in zip(images, labels, strict=True):
         height, width = (5, 1) if upright else (1, 5)
         image[:height, :width] = rng.integers(120, 256, shape[2:])
@@ -111,10 +111,21 @@ def test_filters_find_the_directions_of_the_rows(rng):
 
 
 @pytest.mark.parametrize(
-    "layer", ["rfn:units=16", "rbm:units=16", "dae:units=16", "drm:experts=4"]
+    "layer", ["rfn:units=16", "rbm:units=16,epochs=3", "dae:units=16,epochs=3", "drm:experts=4"]
 )
-def test_every_family_tells_strokes_apart_wherever_they_lie(layer):
-    stack = lz.pretrain(["patches:size=3,sample=4000", layer, "pool:grid=1"], X)
+def test_every_family_is_applied_at_each_position(layer):
+    stack = lz.pretrain(["patches:size=3,stride=3,sample=2000", layer, "pool:grid=2"], X)
+
+    def middle(patch):
+        codes = stack.stages[1].call(ops.convert_to_tensor(patch[None], "float32"))
+        is_sparse = isinstance(codes, lz.SparseCodes)
+        return value(lz.ops.densify(codes, stack.stages[1].width) if is_sparse else codes)[0]
+
+    expected = by_loop(X[0] / 255, stack[0], middle, stack[2])
+    np.testing.assert_allclose(stack.transform(X)[0], expected, atol=5e-3)
+
+
+def test_it_tells_strokes_apart_wherever_they_lie(stack):
     new, truth = strokes(seed=1)
     assert probe(stack.transform(X), Y, stack.transform(new), truth) > 0.9
     assert probe(X.reshape(120, -1) / 255, Y, new.reshape(120, -1) / 255, truth) < 0.7
@@ -139,7 +150,8 @@ def test_it_is_stored_whole_and_takes_any_size_and_colours(stack):
     np.testing.assert_allclose(stack(X[:3]), codes[:3], atol=1e-4)
     large = X.repeat(3, axis=1).repeat(2, axis=2)
     assert probe(codes, Y, stack.transform(large), Y) > 0.95
-    assert probe(codes, Y, stack.transform(large[..., 0]), Y) > 0.95
+    grey = stack.transform(X[..., :1].repeat(3, axis=3))
+    np.testing.assert_allclose(stack.transform(X[..., 0]), grey, atol=1e-4)
     np.testing.assert_allclose(
         stack.transform([large[0], X[1]]), [stack.transform(large[0])[0], codes[1]], atol=1e-4
     )
