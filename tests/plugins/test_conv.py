@@ -88,9 +88,10 @@ def test_patches_are_white_and_blind_to_brightness(stack):
     rows = (X / 255).reshape(len(X), -1).astype("float32")
     patches = np.asarray(stack[0].call(rows))
     np.testing.assert_allclose(stack[0].call(rows + 0.2), patches, atol=2e-3)
-    variances = np.linalg.eigvalsh(np.cov(patches.T))
-    # One axis is lost with the mean.
-    assert variances[0] < 1e-6 and variances[1] > 0.7 and variances[-1] < 1.01
+    raw = np.lib.stride_tricks.sliding_window_view(X / 255, (3, 3), (1, 2)).reshape(-1, 27)
+    raw = (raw - raw.mean(axis=1)[:, None]) / np.sqrt(raw.var(axis=1) + rows.var() / 10)[:, None]
+    before, after = (np.linalg.eigvalsh(np.cov(each.T)) for each in (raw, patches))
+    np.testing.assert_allclose(after, before / (before + before.mean() / 20), atol=1e-3)
     assert abs(patches.mean(axis=0)).max() < 1e-3
 
 
