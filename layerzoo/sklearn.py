@@ -152,7 +152,7 @@ class _StackPredictor(_StackEstimator):
         dropout: float | None = None,
         masking: float | None = None,
         adversarial: float = 0.0,
-        freeze: int = 0,
+        freeze: int | None = None,
         validation: float | None = None,
         random_state: Any = 0,
     ) -> None:
@@ -211,7 +211,7 @@ class StackClassifier(ClassifierMixin, _StackPredictor):
         dropout: float | None = None,
         masking: float | None = None,
         adversarial: float = 0.0,
-        freeze: int = 0,
+        freeze: int | None = None,
         validation: float | None = None,
         random_state: Any = 0,
     ) -> None:

@@ -77,7 +77,7 @@ def pretrain(
     scaling: Scaling = "auto",
     image_size: Annotated[
         tuple[int, int] | None,
-        typer.Option(min=1, metavar="HEIGHT WIDTH", help="Resize a folder's images."),
+        typer.Option(min=1, metavar="HEIGHT WIDTH", help="Resize the images."),
     ] = None,
 ) -> None:
     """Train layers on unlabelled data, and publish the stack.
@@ -134,8 +134,9 @@ def finetune(
         typer.Option(help="Learn from exact models of the labels, on all rows. Usually on."),
     ] = None,
     freeze: Annotated[
-        int, typer.Option(help="How many layers, from the bottom, stay as they are.")
-    ] = 0,
+        int | None,
+        typer.Option(help="How many layers stay as they are. By default large ones on patches."),
+    ] = None,
     epochs: int | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,

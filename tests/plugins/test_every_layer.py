@@ -17,6 +17,8 @@ pytestmark = [
 ]
 
 CLASSES = {e.name: e.make for e in plugins().entries if e.package == "layerzoo" and not e.is_recipe}
+# These two work only together, and on images. `test_conv.py` has them.
+del CLASSES["patches"], CLASSES["pool"]
 STEPPING = [name for name, layer in CLASSES.items() if "learning_rate" in layer.options()]
 BATCHING = [name for name, layer in CLASSES.items() if "batch_size" in layer.options()]
 every_layer = pytest.mark.parametrize("name", CLASSES)
