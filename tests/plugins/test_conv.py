@@ -178,7 +178,8 @@ def test_auto_picks_conv_for_images_and_a_folder_may_mix_sizes(cli, tmp_path):
     stack = lz.zoo.load("strokes")
     assert [stage.record.layer for stage in stack.stages] == ["patches", "filters", "pool"]
     assert stack.architecture.inputs.shape == (13, 15, 3)
-    assert lz.plot(stack, kind="filters").axes[0].images[0].get_array().shape == (59, 59, 3)
+    # These are 90 filters of 4 × 4 pixels, in 9 lines of 10, with gaps of one pixel.
+    assert lz.plot(stack, kind="filters").axes[0].images[0].get_array().shape == (44, 49, 3)
     cli("encode", "strokes", "strokes/-/0.png", "-o", "one.npy")
     np.testing.assert_allclose(np.load("one.npy"), dense(stack.transform("strokes"))[:1], atol=1e-4)
     with pytest.raises(lz.LayerzooError, match="image-size"):
