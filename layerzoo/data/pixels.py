@@ -54,7 +54,7 @@ def settled_size(size: Size, sizes: list[tuple[int, ...]]) -> tuple[int, int] | 
 
 
 def resized(dataset: Dataset, size: Size, like: Inputs | None) -> Dataset:
-    """Images in an array, at the size that is asked for, or at a model's size and in its colours."""
+    """Images in an array, at the size that is asked for, or in a model's size and colours."""
     shape = image_shape(dataset.shape)
     if not shape:
         resized_nothing(size)
@@ -98,7 +98,7 @@ def fitted(image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     if image.shape[:2] != shape[:2]:
         in_bytes = is_whole and image.min() >= 0 and image.max() <= 255
         planes = np.moveaxis(image.astype("uint8" if in_bytes else "float32"), 2, 0)
-        planes = [Image.fromarray(plane).resize(shape[1::-1]) for plane in planes]
+        planes = [Image.fromarray(plane).resize((shape[1], shape[0])) for plane in planes]
         # Bicubic resizing overshoots at edges. Bytes are cut off at their ends already.
         ends = (0, 255) if in_bytes else (image.min(), image.max())
         image = np.clip(np.dstack(planes), *ends)

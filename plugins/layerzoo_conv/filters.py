@@ -33,7 +33,7 @@ class Filters(lz.LayerBase):
     """
 
     def __init__(
-        self, units: Units | None = None, rounds: Natural = 10, active: Share = 0.35, **kwargs: Any
+        self, units: Units | None = None, rounds: Natural = 10, active: Share = 0.5, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
         self.units: Any = units

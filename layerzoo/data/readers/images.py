@@ -28,7 +28,7 @@ _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation",
 _SIXTEEN_BITS = ("I", "I;16", "I;16B", "I;16L")
 # 255 times this is the white of 16 bits.
 _DEEPER = 257
-# A JPEG can be decoded at a fraction of its size. With this many pixels to spare, that hardly shows.
+# A JPEG can be decoded at a fraction of its size. With so many to spare, that hardly shows.
 _SPARE_PIXELS = 8
 _THREADS = 4
 
@@ -86,7 +86,7 @@ def _is_image_name(item: Any) -> bool:
 
 
 def _listed(source: Any) -> tuple[list[Any], str, list[PurePath]]:
-    """The images, their name, and if they are files their paths below the folder that they share."""
+    """The images, their name, and the paths of files below the folder that they share."""
     items = list(source) if isinstance(source, list | tuple) else [source]
     if not all(isinstance(item, str | os.PathLike) for item in items):
         return items, "the images", []
@@ -123,7 +123,7 @@ def _classes(paths: list[PurePath]) -> np.ndarray | None:
 def _shape(
     headers: list[_Header], titles: list[str], size: Size, like: Inputs | None
 ) -> tuple[int, ...]:
-    if like and takes_images(like):
+    if like and image_shape(like.shape):
         return image_shape(like.shape)
     sizes = [header.size for header in headers]
     settled = settled_size(size, sizes)

@@ -116,9 +116,9 @@ def is_fusing() -> bool:
 
 
 def compile_rowwise(
-    function: Callable[[Any], Any], variables: Sequence[keras.Variable], example: Any
+    function: Callable[[Any], Any], variables: Sequence[keras.Variable], example: Any, most: int
 ) -> Callable[[Any], Any]:
-    """A NumPy function of any number of rows, compiled for a few batch sizes only."""
+    """A NumPy function of up to `most` rows, compiled for a few batch sizes only."""
 
     @jax.jit
     def pure(values: list[Tensor], rows: Any) -> Any:
@@ -128,6 +128,7 @@ def compile_rowwise(
     def run(rows: Any) -> Any:
         count = len(jax.tree.leaves(rows)[-1])
         size = 1 if count == 1 else max(_SMALLEST_PADDED_BATCH, 1 << (count - 1).bit_length())
+        size = min(size, most)
         if isinstance(rows, Entries):
             rows = rows.padded(room_for(len(rows.values)), size)
         elif size > count:

@@ -134,7 +134,7 @@ def is_fusing() -> bool:
 
 
 def compile_rowwise(
-    function: Callable[[Any], Any], variables: Sequence[keras.Variable], example: Any
+    function: Callable[[Any], Any], variables: Sequence[keras.Variable], example: Any, most: int
 ) -> Callable[[Any], Any]:
     """A NumPy function of any number of rows like `example`, traced once."""
     signature = keras.tree.map_structure(
