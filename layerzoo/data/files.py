@@ -22,7 +22,6 @@ from layerzoo.data.readers import (
     numpy_files,
     records,
     text,
-    workbook,
 )
 from layerzoo.data.table import Table
 from layerzoo.errors import LayerzooError
@@ -55,7 +54,7 @@ def read_file(path: Path, wanted: Wanted) -> Dataset | Table:
     form = _format_of(path)
     with _naming(path, form):
         if form in _WORKBOOKS:
-            return workbook.read_workbook(path, wanted, sheet if has_sheet else None)
+            return _read_workbook(path, wanted, sheet if has_sheet else None)
         if form in _TABLES:
             return _TABLES[form](path, wanted)
         if form == "npz":
@@ -129,3 +128,13 @@ def _naming(path: Path, form: str) -> Iterator[None]:
             f"Cannot read {path.name} as {form}: {str(error)[:200].strip().rstrip('.')}. "
             "Check that the file is whole, and that its name fits its format."
         ) from None
+
+
+def _read_workbook(path: Path, wanted: Wanted, sheet: str | None = None) -> Table:
+    try:
+        from layerzoo.data.readers.workbook import read_workbook
+    except ImportError:
+        raise LayerzooError(
+            "A workbook needs the package python-calamine. Install it, or layerzoo's extra [excel]."
+        ) from None
+    return read_workbook(path, wanted, sheet)

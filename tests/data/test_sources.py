@@ -1,6 +1,7 @@
 import gzip
 import shutil
 import struct
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -133,3 +134,11 @@ def test_mnist_through_tensorflow_datasets(mnist, monkeypatch, tmp_path):
     for source, hint in (("tfds:mnist:tset", "'test'"), ("tfds:mnsit", "'mnist'")):
         with pytest.raises(lz.LayerzooError, match=f"Did you mean {hint}"):
             lz.read(source)
+
+
+def test_a_workbook_without_its_package_names_the_extra(monkeypatch):
+    monkeypatch.delitem(sys.modules, "layerzoo.data.readers.workbook", raising=False)
+    monkeypatch.setitem(sys.modules, "python_calamine", None)
+    Path("book.xlsx").write_bytes(b"PK")
+    with pytest.raises(lz.LayerzooError, match=r"extra \[excel\]"):
+        lz.read("book.xlsx")
