@@ -11,6 +11,8 @@ import numpy as np
 from layerzoo.engine.limits import MAX_UNITS
 from layerzoo.errors import LayerzooError, unknown
 
+__all__ = ["Count", "Natural", "NonNegative", "Positive", "Rate", "Share", "Units"]
+
 Count = Annotated[int, msgspec.Meta(ge=1)]
 Units = Annotated[int, msgspec.Meta(ge=1, le=MAX_UNITS)]
 Natural = Annotated[int, msgspec.Meta(ge=0)]

@@ -1,6 +1,7 @@
 """Stacks as scikit-learn estimators."""
 
 import copy
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
@@ -127,7 +128,9 @@ class StackTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Stack
 
 
 class _StackPredictor(_StackEstimator):
-    """Args:
+    """`lz.pretrain` and then `lz.finetune`, as a predictor.
+
+    Args:
         layers: Specs, layers or a recipe, as for `lz.pretrain`. Or a trained stack, or a published
             one as `NAME@VERSION` or `NAME@ALIAS`, which is then not pretrained again.
         unlabelled: A value of `y`, such as -1, that means no label, as `None` and NaN do.
@@ -192,10 +195,12 @@ class _StackPredictor(_StackEstimator):
         return self
 
 
+def _described(role: str) -> str:
+    return inspect.cleandoc(_StackPredictor.__doc__ or "").replace("predictor", role, 1)
+
+
 class StackClassifier(ClassifierMixin, _StackPredictor):
-    __doc__ = (
-        f"`lz.pretrain` and then `lz.finetune`, as a classifier.\n\n    {_StackPredictor.__doc__}"
-    )
+    __doc__ = _described("classifier")
 
     class_weight: Any = None
 
@@ -252,9 +257,7 @@ class StackClassifier(ClassifierMixin, _StackPredictor):
 
 
 class StackRegressor(RegressorMixin, _StackPredictor):
-    __doc__ = (
-        f"`lz.pretrain` and then `lz.finetune`, as a regressor.\n\n    {_StackPredictor.__doc__}"
-    )
+    __doc__ = _described("regressor")
 
     def fit(self, X: Any, y: Any) -> Self:
         return self._fit(self._checked(X, reset=True), self._given(y), "regress")

@@ -30,8 +30,14 @@ class LayerBase(Hints, keras.layers.Layer):
     annotations and become the config. Every subclass also takes `seed`, and one that trains by
     steps `epochs`, `batch_size` and `learning_rate`. Class attributes set the defaults of those.
 
+    Args:
+        epochs: Passes over the data. By default small data gets more.
+        batch_size: Rows in a step.
+        learning_rate: The size of a step.
+        seed: By default it derives from the seed of the stack.
+
     Attributes:
-        seed: For NumPy. By default it derives from the seed of the stack.
+        seed: The seed to pass to NumPy.
         rng: The seed generator to pass to `keras.random`.
     """
 

@@ -13,7 +13,12 @@ __all__ = ["DAE", "Autoencoder"]
 def sdae(
     profile: lz.Profile, components: Units | None = None, epochs: Count | None = None
 ) -> list[Any]:
-    """Vincent's stacked denoising autoencoder: 3 × 1000, with masking 0.1, 0.2 and 0.3."""
+    """Vincent's stacked denoising autoencoder: 3 × 1000, with masking 0.1, 0.2 and 0.3.
+
+    Args:
+        components: The width of a linear code on top. By default there is none.
+        epochs: Passes over the data, for each layer.
+    """
     layers = [DAE(level=level, epochs=epochs, **_classic(profile)) for level in (0.1, 0.2, 0.3)]
     return layers + _code(components, epochs)
 
@@ -21,7 +26,12 @@ def sdae(
 def sae(
     profile: lz.Profile, components: Units | None = None, epochs: Count | None = None
 ) -> list[Any]:
-    """The stacked autoencoder: 3 × 1000, with no noise."""
+    """The stacked autoencoder: 3 × 1000, with no noise.
+
+    Args:
+        components: The width of a linear code on top. By default there is none.
+        epochs: Passes over the data, for each layer.
+    """
     layers = [Autoencoder(epochs=epochs, **_classic(profile)) for _ in range(3)]
     return layers + _code(components, epochs)
 

@@ -23,22 +23,38 @@ _LEAST_DECAYS = {600: 0.5, 100: 0.6, 50: 0.68, 0: 0.8}
 
 
 def ddrm(profile: lz.Profile, components: Units = 2) -> list[Any]:
-    """A deep DRM sized to the data. With more than 3 components it is deeper, for few labels."""
+    """A deep DRM sized to the data. With more than 3 components it is deeper, for few labels.
+
+    Args:
+        components: The width of the codes.
+    """
     return _narrowing(profile, components, experts=100, k=4000, decay=0.5, least_rows=1000)
 
 
 def ddrm_large(profile: lz.Profile, components: Units = 2) -> list[Any]:
-    """The same, with more experts, layers and dictionary rows. Meant for a GPU."""
+    """`ddrm` with more experts, layers and dictionary rows. Meant for a GPU.
+
+    Args:
+        components: The width of the codes.
+    """
     return _narrowing(profile, components, experts=400, k=6000, decay=0.6, least_rows=4000)
 
 
 def ddrm_full(profile: lz.Profile, components: Units = 2) -> list[Any]:
-    """The paper's large network: centres from all rows, and half the features for each expert."""
+    """Zhang's large network: centres from all rows, and half the features for each expert.
+
+    Args:
+        components: The width of the codes.
+    """
     return _paper((100, 200, 300, 400, 500, 600), components, features=0.5)
 
 
 def ddrm_sub(profile: lz.Profile, components: Units = 2) -> list[Any]:
-    """The paper's light network: centres from a dictionary of 4,000 rows."""
+    """Zhang's light network: centres from a dictionary of 4,000 rows.
+
+    Args:
+        components: The width of the codes.
+    """
     return _paper((50, 50, 100, 100, 100, 200), components, dictionary=4000)
 
 

@@ -13,7 +13,12 @@ __all__ = ["RBM"]
 def dbn(
     profile: lz.Profile, components: Units | None = None, epochs: Count | None = None
 ) -> list[Any]:
-    """Hinton's deep belief network: 500-500-2000, or 1000-500-250 under a linear code."""
+    """Hinton's deep belief network: 500-500-2000, or 1000-500-250 under a linear code.
+
+    Args:
+        components: The width of a linear code on top. By default there is none.
+        epochs: Passes over the data, for each layer.
+    """
     # Narrow data gets about four units a column: more would only learn its rows by heart.
     shrink = min(1, max(64, 4 * profile.columns) / 1000)
     widths = (1000, 500, 250) if components else (500, 500, 2000)

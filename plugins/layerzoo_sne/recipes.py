@@ -19,7 +19,14 @@ def neighbour_map(
     gaps: Positive = 1.0,
     landmarks: Count | None = None,
 ) -> list[Any]:
-    """A map that keeps neighbours, clusters and their arrangement. gaps above 1 parts clusters."""
+    """A map that keeps neighbours, clusters and their arrangement.
+
+    Args:
+        components: The dimensions of the map.
+        gaps: Above 1, clusters draw together and the gaps between them widen.
+        landmarks: How many rows are laid out, with the others placed among them. By default up to
+            30,000.
+    """
     layout = functools.partial(SNE, components, gaps, landmarks)
     if profile.columns <= _WIDEST_ROWS:
         return [layout()]
