@@ -8,6 +8,7 @@ import msgspec
 from layerzoo.engine.gradients import Optimizer
 from layerzoo.errors import LayerzooError
 from layerzoo.models.scaling import MANY_COLUMNS
+from layerzoo.models.span import spans
 from layerzoo.models.stack import Stack
 from layerzoo.models.tasks import Tuning
 from layerzoo.options import Count, Natural, NonNegative, Positive, Rate, check_value
@@ -24,6 +25,8 @@ _LEAST_STEPS, _LEAST_EPOCHS, _LEAST_EPOCHS_OF_A_HEAD, _MOST_EPOCHS = 1500, 40, 5
 _STUDENT_STEPS, _STUDENT_EPOCHS, _STUDENT_RATE = 2000, 30, 3e-3
 # The teachers hold a matrix of labels by labels, and each of them one of rows by outputs.
 MOST_TAUGHT_LABELS, MOST_TAUGHT_OUTPUTS = 8000, 200
+# Solving a head takes memory in the square of its codes: 4 GB for this many.
+_WIDEST_SOLVED_HEAD = 2**15
 # Dropping one of a few units would drop what no other unit knows.
 _FEWEST_TO_DROP = 64
 
@@ -42,6 +45,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     patience: Count | None = None
     seed: Natural = 0
     fewest_to_drop: int = _FEWEST_TO_DROP
+    solves_wide_head: bool = False
 
 
 def settings_for(
@@ -76,6 +80,10 @@ def settings_for(
     if head_alone and rows <= head.MOST_ROWS and any(stage.is_sparse for stage in stack.stages):
         # The head is solved on every row. On codes this wide, descent would only overfit them.
         defaults["epochs"] = 0
+    is_wide = head.MOST_ROWS < stack.units() <= _WIDEST_SOLVED_HEAD and rows > head.MOST_ROWS
+    is_dense = not any(span.stages[-1].is_sparse for _, span in spans(stack.stages))
+    if head_alone and is_wide and is_dense and not (taught or _asked(given)):
+        defaults |= {"epochs": 0, "solves_wide_head": True}
     if given["optimizer"] == "adam" and not head_alone:
         defaults["weight_decay"] = tuning.weight_decay
         defaults["learning_rate"] *= min(tuning.rate_growth, max(1, rows / _ROWS_AT_THE_USUAL_RATE))

@@ -64,9 +64,9 @@ class Tuner:
         self._head_size = USUAL_SIZE
         self.tunes_layers = bool(self._tuned)
         # An autoencoder is compared with its input, so its frozen stages run in every step.
-        # So do those that give codes of patches, which are too many to keep.
+        # So do those whose codes are too many to keep: of patches, or for a wide head.
         ends = [end for end, _ in spans(model.stages) if end <= frozen]
-        self._cut = 0 if self.task.decodes else max(ends, default=0)
+        self._cut = 0 if self.task.decodes or settings.solves_wide_head else max(ends, default=0)
         self._rng = keras.random.SeedGenerator(settings.seed % 2**31)
         self._features = self._rowwise(lambda x: model.above(self._prepare(x), self._cut))
         self._outputs = self._rowwise(self._outputs_and_own_targets)

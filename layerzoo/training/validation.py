@@ -1,11 +1,14 @@
 """The rows on which fine-tuning decides when to stop, and is scored."""
 
+import time
+
 import numpy as np
 
 from layerzoo.errors import LayerzooError
 from layerzoo.records import Run
 from layerzoo.training.scoring import calibration, record_scores
 from layerzoo.training.tuner import Labelled, Tuner
+from layerzoo.training.wide_head import solve_wide_head
 
 # With fewer rows than this, those held out are too many to lose, so the run is repeated on all.
 FEW_ROWS = 2000
@@ -17,6 +20,9 @@ _SHARE, _SHARE_OF_FEW, _MOST_HELD_OUT = 0.1, 0.2, 5000
 def fit_on_labels(tuner: Tuner, everything: Labelled, validation: Labelled | float | None) -> Run:
     """Fit, with other rows or a share of these held out. `None` is the default share."""
     rows, train, again = len(everything.rows), everything, False
+    start = time.perf_counter()
+    if tuner.settings.solves_wide_head and validation == 0:
+        validation = None  # Rows are held out only to choose the penalty, and then learnt from too.
     if not isinstance(validation, Labelled):
         held = hold_out(tuner, everything.targets, rows, validation)
         if not held.any() or (tuner.task.decodes and not tuner.settings.epochs):
@@ -24,14 +30,17 @@ def fit_on_labels(tuner: Tuner, everything: Labelled, validation: Labelled | flo
         again = validation is None and (rows < FEW_ROWS or not tuner.settings.epochs)
         train, validation = (everything.subset(np.flatnonzero(part)) for part in (~held, held))
 
-    start, factor = tuner.model.arrays() if again else {}, 1.0
+    if tuner.settings.solves_wide_head:
+        solve_wide_head(tuner, train, validation, again)
+        return Run("solving the head", round(time.perf_counter() - start, 2), {})
+    first_weights, factor = tuner.model.arrays() if again else {}, 1.0
     fit = tuner.fit(train, validation, tuner.task.tuning.margin if again else 0.0)
     if validation.targets is not None:
         record_scores(tuner, train, validation, fit.misses)
     if tuner.task.classes is not None:
         factor = calibration(tuner.outputs(validation.rows), validation.targets)
     if again:
-        tuner.model.assign(start)
+        tuner.model.assign(first_weights)
         tuner.fit(everything, None, stop_after=fit.epoch)
     tuner.scale_outputs(factor)
     return fit.run

@@ -16,6 +16,7 @@ NAMES = (
     "figure2",
     "tables",
     "counts",
+    "images",
     "interfaces",
     "scaling",
     "serving",
