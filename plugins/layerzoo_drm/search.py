@@ -12,8 +12,8 @@ from layerzoo import Tensor
 # On a CPU, `top_k` is several times as slow for two scores as for one. The ways round that repay
 # their larger graph where an expert has this many scores for each that it keeps.
 _MANY_FOR_EACH_KEPT = 48
-# Up to this many are found one at a time, and more by a first cut among runs of this length.
-_MOST_TAKEN_IN_TURN, _RUN = 4, 8
+# A first cut is made among runs of this many scores, which fill one vector register.
+_RUN = 8
 
 
 def gathered(columns: Tensor, members: Tensor) -> Tensor:
@@ -45,21 +45,18 @@ def best_of(scores: Tensor, t: int) -> tuple[Tensor, Tensor]:
     experts, k = scores.shape[1:]
     if t == 1 or k < _MANY_FOR_EACH_KEPT * t:
         return ops.top_k(scores, t)
-    find = _in_turn if t <= _MOST_TAKEN_IN_TURN else _among_best_runs
-    best, slots = find(ops.reshape(scores, (-1, k)), t)
+    flat = ops.reshape(scores, (-1, k))
+    best, slots = _best_two(flat) if t == 2 else _among_best_runs(flat, t)
     return ops.reshape(best, (-1, experts, t)), ops.reshape(slots, (-1, experts, t))
 
 
-def _in_turn(scores: Tensor, t: int) -> tuple[Tensor, Tensor]:
-    """`top_k`, by taking the best of each row and striking it out, `t` times."""
-    k, found = scores.shape[1], [ops.top_k(scores, 1)]
-    for _ in range(t - 1):
-        best, slots = found[-1]
-        cells, lowest = _first_of_each_row(scores, k) + slots, ops.full_like(best[:, 0], -np.inf)
-        scores = ops.reshape(ops.scatter_update(ops.reshape(scores, (-1,)), cells, lowest), (-1, k))
-        found.append(ops.top_k(scores, 1))
-    best, slots = (ops.concatenate(part, axis=1) for part in zip(*found, strict=True))
-    return best, slots
+def _best_two(scores: Tensor) -> tuple[Tensor, Tensor]:
+    """`top_k` of two, by striking out the best of each row and looking again."""
+    k, (best, slots) = scores.shape[1], ops.top_k(scores, 1)
+    cells, lowest = _first_of_each_row(scores, k) + slots, ops.full_like(best[:, 0], -np.inf)
+    others = ops.scatter_update(ops.reshape(scores, (-1,)), cells, lowest)
+    second, its_slots = ops.top_k(ops.reshape(others, (-1, k)), 1)
+    return ops.concatenate([best, second], axis=1), ops.concatenate([slots, its_slots], axis=1)
 
 
 def _among_best_runs(scores: Tensor, t: int) -> tuple[Tensor, Tensor]:

@@ -217,7 +217,7 @@ def test_pca_equals_the_singular_value_decomposition(digits, below):
     )
 
 
-@pytest.mark.parametrize(("k", "t"), [(160, 3), (400, 6), (400, 30)])
+@pytest.mark.parametrize(("k", "t"), [(160, 2), (160, 3), (400, 6), (400, 30)])
 @both_backends
 def test_every_way_to_find_the_best_scores_equals_a_stable_sort(rng, k, t):
     from layerzoo_drm import search
