@@ -13,6 +13,7 @@ import numpy as np
 import layerzoo as lz
 from layerzoo.layers.registry import plugins
 from tests.benchmarks.common import Measured, epoch_seconds, header, images, row, unit
+from tests.benchmarks.images import cifar
 from tests.helpers import dense, python
 
 # A layer, its units and its batch size, which is all rows where it is `None`.
@@ -21,7 +22,7 @@ STEPS = (("rbm", 500, 100), ("dae", 1024, 128), ("rfn", 1024, None), ("rfn", 409
 RECIPES = {
     "map": ("map", lambda: images()[0]),
     "large": ("ddrm-large", lambda: images()[0]),
-    "conv": ("conv", lambda: lz.read("tfds:cifar10")),
+    "conv": ("conv", lambda: cifar()[0]),
 }
 # These cannot stand alone, so they are compared with the CPU as parts of `conv`.
 PARTS_OF_CONV = ("patches", "pool")
