@@ -120,6 +120,7 @@ def total(x: Tensor | SparseBatch, axis: int) -> Tensor:
 
 
 def sum_of_squares(x: Tensor | SparseBatch, axis: int) -> Tensor:
+    """`total` of the squares."""
     return x.sum(axis, squared=True) if isinstance(x, SparseBatch) else ops.sum(x * x, axis)
 
 

@@ -30,6 +30,12 @@ def dense(codes):
     return codes.toarray() if scipy.sparse.issparse(codes) else codes
 
 
+def rows_of(source, **options):
+    import layerzoo as lz
+
+    return lz.read(source, **options).rows.dense(slice(None))
+
+
 def blobs(sizes, columns=30, apart=3):
     """Round groups of these sizes, and each row's group."""
     rng, y = np.random.default_rng(0), np.repeat(np.arange(len(sizes)), sizes)

@@ -11,6 +11,7 @@ import typer
 
 import layerzoo as lz
 from layerzoo.cli import app
+from layerzoo.data import Dataset
 from layerzoo.layers.registry import plugins
 from tests.helpers import ROOT
 
@@ -186,7 +187,7 @@ def member_row(name, function, is_called):
     return f"`{call_of(name, function) if is_called else name}`", " ".join([prose, *arguments])
 
 
-def entry_of(name, value):
+def entry_of(name, value, is_made_by_users=True):
     if inspect.ismodule(value):
         yield f"### `{name}`\n\n{parsed(value)[0]}\n"
         own = [k for k, v in vars(value).items() if inspect.getmodule(v) is value and k[0] != "_"]
@@ -203,7 +204,7 @@ def entry_of(name, value):
         return
     prose, sections = parsed(value)
     yield f"### `{name}`\n"
-    if inspect.isroutine(value) or "Args" in sections or name.startswith("layerzoo."):
+    if inspect.isroutine(value) or "Args" in sections or (is_made_by_users and name[:3] != "lz."):
         yield f"```py\n{textwrap.fill(call_of(name, value), 100, subsequent_indent='    ')}\n```\n"
     yield prose + "\n"
     yield table(
@@ -220,6 +221,7 @@ def python():
     yield "After `import layerzoo as lz`. A model's name in the zoo serves as the model.\n"
     for name in [*FIRST.split(), *sorted(set(lz.__all__) - set(known))]:
         yield from entry_of(f"lz.{name}", getattr(lz, name))
+    yield from entry_of("layerzoo.data.Dataset", Dataset, is_made_by_users=False)
     for module in ("layerzoo.sklearn", "layerzoo.serving"):
         yield from entry_of(module, importlib.import_module(module))
     yield "## Python, for the authors of layers\n"

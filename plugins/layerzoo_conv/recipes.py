@@ -19,7 +19,12 @@ _PATCHES_A_FILTER, _POSITIONS_A_REGION = 40, 2
 
 
 def conv(profile: lz.Profile, units: Units | None = None, grid: Count | None = None) -> list[Any]:
-    """For images: filters that are learnt on whitened patches, and pooled over a grid."""
+    """For images: filters that are learnt on whitened patches, and pooled over a grid.
+
+    Args:
+        units: The number of filters. By default up to 2,048 in colour, and 512 in grey.
+        grid: The regions along each side. By default up to 3 in colour, and 5 in grey.
+    """
     *sides, channels = profile.shape or (1, 1)
     shrink = max(1, min(round(math.prod(sides) ** 0.5 / _USUAL_SIDE), min(sides) // 8))
     patches = Patches(**Patches(shrink=shrink).defaults_for(profile), shrink=shrink)

@@ -24,7 +24,8 @@ class PCA(lz.LayerBase):
     of the covariance.
 
     Args:
-        units: The number of components. `components` says the same.
+        units: The number of components.
+        components: Another name for `units`.
         whiten: 0 keeps each component's variance, and 1 makes all the same.
         sample: The most rows to learn from. By default as many as fill 256 MB.
         exact: Round dense rows and the axes to 12 bits, so that the codes are the same to the last

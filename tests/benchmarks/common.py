@@ -2,10 +2,12 @@
 
 import functools
 import json
+import multiprocessing
 import os
 import sys
 import threading
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -63,6 +65,12 @@ class Measured:
             self.gigabytes = max(self.gigabytes, (memory.rss - getattr(memory, "shared", 0)) / 1e9)
             if self._done.wait(0.02):
                 return
+
+
+def alone(function, *arguments):
+    """Call it in a new process, which inherits no other job's memory or compiled code."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def median_seconds(function, repeats=3):

@@ -1,13 +1,9 @@
 """Raw counts of words and genes, beside scikit-learn on its usual preparation."""
 
-import multiprocessing
 import os
-import sys
 import tempfile
 import warnings
 import zipfile
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -20,20 +16,15 @@ from sklearn.preprocessing import normalize
 
 import layerzoo as lz
 from layerzoo.cli import app
-from tests.benchmarks.common import PICTURES, Measured, header, row
+from tests.benchmarks import real_sets
+from tests.benchmarks.common import PICTURES, Measured, alone, header, row
 
 SETS = ("pbmc_facs", "newsgroups20")
 
 
-def path_of(name):
-    if "LAYERZOO_TEST_REAL" not in os.environ:
-        sys.exit("Set LAYERZOO_TEST_REAL to a folder with NAME.npz and NAME_{labels,features}.csv.")
-    return Path(os.environ["LAYERZOO_TEST_REAL"], name)
-
-
 def load(name):
-    labels = pd.read_csv(path_of(f"{name}_labels.csv")).iloc[:, 0].to_numpy(str)
-    return scipy.sparse.load_npz(path_of(f"{name}.npz")).tocsr(), labels
+    labels = pd.read_csv(real_sets.folder() / f"{name}_labels.csv").iloc[:, 0].to_numpy(str)
+    return scipy.sparse.load_npz(real_sets.folder() / f"{name}.npz").tocsr(), labels
 
 
 def prepared(name, x):
@@ -43,7 +34,6 @@ def prepared(name, x):
 
 
 def fit_and_transform(name, method):
-    """In a new process, so that no method inherits another's memory or compiled code."""
     x, peers = load(name)[0], {"NMF": NMF, "TruncatedSVD": TruncatedSVD}
     assert lz.pretrain  # Keras's import is not timed, and nor is scikit-learn's.
     with Measured() as measured, warnings.catch_warnings(action="ignore"):
@@ -52,11 +42,6 @@ def fit_and_transform(name, method):
         else:
             lz.pretrain_transform(f"{method}:units=100", x)
     return measured.seconds, measured.gigabytes
-
-
-def alone(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def speed():
@@ -92,7 +77,7 @@ def quality():
 
 def units():
     for name in SETS:
-        (x, labels), names = load(name), path_of(f"{name}_features.csv")
+        (x, labels), names = load(name), real_sets.folder() / f"{name}_features.csv"
         stack = lz.pretrain("rfn:units=100", x, names=names)
         print(found := lz.explain(stack, x, labels, columns=6), end="\n\n")
         if name.startswith("pbmc"):

@@ -1,10 +1,6 @@
 """Raw tables: how useful their default codes are, and how fast a large one is read."""
 
-import multiprocessing
-import os
-import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +14,8 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import layerzoo as lz
 from layerzoo.training.intake import take_in
-from tests.benchmarks.common import Measured, header, row
+from tests.benchmarks import real_sets
+from tests.benchmarks.common import Measured, alone, header, row
 
 WITH_WORDS = {
     "adult": ("income", "classify"),
@@ -30,10 +27,7 @@ LAYERS = ("rfn", "rbm", "dae")
 
 
 def real(name):
-    if "LAYERZOO_TEST_REAL" not in os.environ:
-        sys.exit("Set LAYERZOO_TEST_REAL to a folder with the tables as NAME.csv.gz.")
-    path = Path(os.environ["LAYERZOO_TEST_REAL"], f"{name}.csv.gz")
-    return pd.read_csv(path, keep_default_na=False, na_values=[""])
+    return pd.read_csv(real_sets.folder() / f"{name}.csv.gz", keep_default_na=False, na_values=[""])
 
 
 def one_hot(frame):
@@ -104,8 +98,7 @@ def speed():
         path = Path(folder, "adult.csv")
         real("adult").sample(1_000_000, replace=True, random_state=0).to_csv(path, index=False)
         for title, job in (("layerzoo", _ours), ("pandas and a ColumnTransformer", _theirs)):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                row(title, *pool.submit(_measure, job, path).result())
+            row(title, *alone(_measure, job, path))
 
 
 PARTS = {"quality": quality, "speed": speed}

@@ -15,15 +15,11 @@ from hypothesis.extra import numpy as arrays
 import layerzoo as lz
 from layerzoo.data import spool
 from layerzoo.data.readers import matrix_market, numpy_files
-from tests.helpers import topics
+from tests.helpers import rows_of, topics
 
 X, Y = topics(60, 300)
 GENES = [f"G{n % 299}" for n in range(300)]  # The first symbol comes again at the end.
 CELLS = [f"AAAC-{n}" for n in range(60)]
-
-
-def rows_of(source, **options):
-    return lz.read(source, **options).rows.dense(slice(None))
 
 
 def write_cell_ranger(folder, prefix="", antibodies=0):

@@ -14,13 +14,10 @@ from hypothesis.extra import numpy as arrays
 from PIL import Image
 
 import layerzoo as lz
+from tests.helpers import rows_of
 
 X = np.arange(24, dtype="uint8").reshape(4, 2, 3)
 FLAT = X.reshape(4, 6)
-
-
-def rows_of(source, **options):
-    return lz.read(source, **options).rows.dense(slice(None))
 
 
 def idx_bytes(array):
