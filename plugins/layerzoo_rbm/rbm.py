@@ -122,12 +122,12 @@ class RBM(lz.LayerBase):
             vs = ops.concatenate([x, v])
             drives = p.upward(vs)
             self.chains.assign(self.hidden_unit.sample(drives[n:], self.rng))
+            positive, negative = ops.split(self.hidden_unit.mean(drives), [n])
         else:
             drive = p.upward(given)
             v = self._chain_from(self.hidden_unit.sample(drive, self.rng), p)
             vs = ops.concatenate([x, v])
-            drives = ops.concatenate([drive, p.upward(v)])
-        positive, negative = ops.split(self.hidden_unit.mean(drives), [n])
+            positive, negative = map(self.hidden_unit.mean, (drive, p.upward(v)))
         if self.sparsity is not None:  # Section 11.
             positive = positive + self.sparsity_cost * (self.sparsity - ops.mean(positive, axis=0))
 
