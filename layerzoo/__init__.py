@@ -24,6 +24,7 @@ _HOMES = {
     "TrainingData": "layers.protocol",
     "FineTuned": "models.finetuned",
     "cluster": "training.clustering",
+    "compare": "analysis.comparing",
     "distill": "training.distillation",
     "evaluate": "analysis.evaluation",
     "explain": "analysis.explaining",
@@ -42,6 +43,7 @@ __all__ = [*_HOMES, *_MODULES]
 
 if TYPE_CHECKING:
     from layerzoo import ops, options, testing, zoo
+    from layerzoo.analysis.comparing import compare
     from layerzoo.analysis.evaluation import evaluate
     from layerzoo.analysis.explaining import explain
     from layerzoo.analysis.plots import plot

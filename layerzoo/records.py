@@ -17,6 +17,10 @@ TaskName = Literal["classify", "regress", "reconstruct"]
 SECONDS = "seconds"
 # The name of the target of a head that finds clusters.
 CLUSTER = "cluster"
+# In a card's commands: what stands for things that were in no file, and the model's name.
+DATA, LABELS, NAMES, AGAIN = "DATA", "LABELS", "NAMES", "again"
+
+_ROLES = {"classify": "classifier", "regress": "regressor", "reconstruct": "autoencoder"}
 
 
 class Inputs(Struct, frozen=True):
@@ -99,6 +103,10 @@ class Architecture(Struct, frozen=True):
         return [stage.input.columns for stage in self.stages[1:]] + [self.units]
 
 
+def role_of(architecture: Architecture) -> str:
+    return _ROLES[architecture.head.task] if architecture.head else "encoder"
+
+
 class Run(Struct, frozen=True):
     """The training of one layer, or one phase of fine-tuning, with its metrics by epoch."""
 
@@ -108,7 +116,12 @@ class Run(Struct, frozen=True):
 
 
 class Provenance(Struct, frozen=True):
-    """Where a model came from. `data` is a name, never a path."""
+    """Where a model came from. `data` is a name, never a path.
+
+    Attributes:
+        commands: The arguments of each `layerzoo` command that makes it again, less the last
+            one's name. Empty if it has a layer that no command can name.
+    """
 
     data: str
     rows: int
@@ -118,6 +131,7 @@ class Provenance(Struct, frozen=True):
     parent: str | None = None
     metrics: dict[str, float] = {}
     notes: dict[str, str] = {}
+    commands: list[list[str]] = []
 
     @property
     def last_loss(self) -> float | None:

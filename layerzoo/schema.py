@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from layerzoo.display import html_table
 from layerzoo.errors import unknown
 
 ColumnType = Literal["number", "category", "date", "ignore"]
@@ -148,6 +149,9 @@ class Schema(Struct, frozen=True):
 
     def __repr__(self) -> str:
         return self.text()
+
+    def _repr_html_(self) -> str:
+        return html_table([self.HEADINGS, *self.lines(brief=True)])
 
     def text(self, brief: bool = False) -> str:
         lines = [self.HEADINGS, *self.lines(brief)]

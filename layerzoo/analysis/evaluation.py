@@ -9,6 +9,7 @@ import scipy.optimize
 import scipy.sparse
 from sklearn import cluster, exceptions, linear_model, metrics, neighbors
 
+from layerzoo.analysis.report import Report
 from layerzoo.data import Dataset
 from layerzoo.data.summary import summarise_input
 from layerzoo.errors import LayerzooError
@@ -38,8 +39,8 @@ def evaluate(
     task: TaskName | None = None,
     rows: int = 10_000,
     seed: int = 0,
-) -> dict[str, Any]:
-    """Measure a model. The result holds plain JSON values.
+) -> Report:
+    """Measure a model. The result is a dict of JSON values, which a notebook shows as a table.
 
     A fine-tuned model gets its `error` on all labelled rows, with a 95% `interval`.
 
@@ -60,14 +61,21 @@ def evaluate(
     if isinstance(model, FineTuned):
         if task not in (None, model.task):
             raise LayerzooError(f"The model was fine-tuned to {model.task}. Leave the task out.")
-        _warn_of_training_rows(model, dataset)
-        return {"task": model.task} | model.objective.measure(
-            model.predict_batches(dataset), dataset
-        )
-    return _probe(model, dataset, task, check_value("rows", rows, Count), seed)
+        warn_of_training_rows(model, dataset)
+        errors = model.objective.measure(model.predict_batches(dataset), dataset)
+        return Report(task=model.task, **errors)
+    probe = Probe(dataset, task, rows, seed)
+    sample = dataset.subset(probe.chosen)
+    all_codes = itertools.chain([(0, model.input_of(0, sample))], model.codes_by_depth(sample))
+    depths = [
+        {"depth": depth, "layer": model.stages[depth - 1].record.layer if depth else "input"}
+        | probe.measure(model, codes, depth, sample)
+        for depth, codes in all_codes
+    ]
+    return Report(task=probe.task, rows=len(probe.chosen), depths=depths)
 
 
-def _warn_of_training_rows(model: FineTuned, dataset: Dataset) -> None:
+def warn_of_training_rows(model: FineTuned, dataset: Dataset) -> None:
     if len(dataset.rows) < model.provenance.rows:
         return
     if summarise_input(dataset, model.rows_of(dataset)).fingerprint == model.provenance.fingerprint:
@@ -87,32 +95,36 @@ def clustering_accuracy(codes: Any, labels: np.ndarray, seed: int = 0, restarts:
     return float(counts[scipy.optimize.linear_sum_assignment(-counts)].sum() / len(labels))
 
 
-def _probe(
-    stack: Stack, dataset: Dataset, task: TaskName | None, most: int, seed: int
-) -> dict[str, Any]:
-    labelled, labels = (
-        (np.arange(len(dataset.rows)), None) if dataset.labels is None else known_labels(dataset)
-    )
-    chosen = np.random.default_rng(seed).permutation(len(labelled))[:most]
-    sample = dataset.subset(labelled[chosen])
-    if labels is not None:
-        task, labels = task or infer_task(labels), labels[chosen]
-        if len(labels) < 8 or len(np.unique(labels[len(labels) // 4 :])) < 2:
-            raise LayerzooError(
-                "Probing needs at least 8 labelled rows, and labels that differ. Give more."
-            )
-    depths = []
-    all_codes = itertools.chain([(0, stack.input_of(0, sample))], stack.codes_by_depth(sample))
-    for depth, codes in all_codes:
-        entry = {
-            "depth": depth,
-            "layer": stack.stages[depth - 1].record.layer if depth else "input",
-        }
-        entry |= _shape_of(codes) | {
-            "reconstruction_error": _reconstruction_error(stack, codes, depth, sample)
-        }
-        depths.append(entry if labels is None else entry | _scores(codes, labels, task, seed))
-    return {"task": task, "rows": len(chosen), "depths": depths}
+class Probe:
+    """A sample of rows and its labels, on which any codes are measured alike.
+
+    Attributes:
+        chosen: The positions of the sample's rows, in random order.
+        test: The part of the sample that is scored on. The rest is learnt from.
+    """
+
+    def __init__(self, dataset: Dataset, task: TaskName | None, most: int, seed: int) -> None:
+        self.task, self._seed = check_value("task", task, TaskName | None), seed
+        every = np.arange(len(dataset.rows))
+        labelled, labels = (every, None) if dataset.labels is None else known_labels(dataset)
+        order = np.random.default_rng(seed).permutation(len(labelled))
+        order = order[: check_value("rows", most, Count)]
+        self.chosen, self.test = labelled[order], slice(len(order) // 4)
+        self._labels = None if labels is None else labels[order]
+        if labels is not None:
+            self.task = task or infer_task(labels)
+            if len(order) < 8 or len(np.unique(labels[order[self.test.stop :]])) < 2:
+                raise LayerzooError(
+                    "Probing needs at least 8 labelled rows, and labels that differ. Give more."
+                )
+
+    def measure(self, stack: Stack, codes: Any, depth: int, sample: Dataset) -> dict[str, Any]:
+        """`codes` are those of the sample after `depth` layers."""
+        error = _reconstruction_error(stack, codes, depth, sample)
+        entry = _shape_of(codes) | {"reconstruction_error": error}
+        if self._labels is None:
+            return entry
+        return entry | _scores(codes, self._labels, self.test, self.task, self._seed)
 
 
 def _shape_of(codes: Any) -> dict[str, Any]:
@@ -135,7 +147,9 @@ def _reconstruction_error(stack: Stack, codes: Any, depth: int, sample: Dataset)
     return float(errors.mean() / sample.rows.columns)
 
 
-def _scores(codes: Any, labels: np.ndarray, task: TaskName | None, seed: int) -> dict[str, float]:
+def _scores(
+    codes: Any, labels: np.ndarray, test: slice, task: TaskName | None, seed: int
+) -> dict[str, float]:
     sparse = scipy.sparse.issparse(codes)
     if sparse:
         codes = codes[:, np.unique(codes.indices)]
@@ -143,7 +157,7 @@ def _scores(codes: Any, labels: np.ndarray, task: TaskName | None, seed: int) ->
         # One scale for all columns: distances keep their proportions, and the penalty its meaning.
         codes = codes - codes.mean(axis=0, dtype="float64").astype("float32")
         codes = codes / (np.sqrt(codes.var(axis=0).sum()) / _ROW_LENGTH or 1)
-    test, train = slice(len(labels) // 4), slice(len(labels) // 4, None)
+    train = slice(test.stop, None)
     wide, k = codes.shape[1] > _WIDEST_LOGISTIC, min(5, len(labels) // 2)
     if task == "regress":
         probe = linear_model.Ridge() if wide else linear_model.RidgeCV(np.logspace(-2, 4, 7))

@@ -11,10 +11,10 @@ import pandas as pd
 
 from layerzoo.data import Dataset, Rows
 from layerzoo.data.writers import inert
+from layerzoo.display import printable
 from layerzoo.errors import LayerzooError
 from layerzoo.files import PathLike, replacing
 from layerzoo.models.stack import Stack
-from layerzoo.zoo.card import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from sklearn.decomposition import PCA
 
 from layerzoo.analysis.colours import Colouring, colouring, plain
+from layerzoo.analysis.curves import draw_curves
 from layerzoo.analysis.page import map_page
 from layerzoo.analysis.scatter import bare, draw_maps
 from layerzoo.data import Dataset
@@ -27,7 +28,7 @@ from layerzoo.schema import Schema
 from layerzoo.zoo.names import Ref
 from layerzoo.zoo.publishing import as_model
 
-PlotKind = Literal["map", "layers", "filters"]
+PlotKind = Literal["map", "layers", "filters", "curves"]
 
 _FORMATS = (".png", ".pdf", ".svg", ".jpg", ".jpeg", ".html")
 # Narrow codes are cheap to hold, so all rows are drawn. Wide ones are costly, and need a PCA.
@@ -57,7 +58,8 @@ def plot(
             one can zoom, and point at a row to see its id and label.
         kind: `"map"` is the codes in two dimensions, and `"layers"` that map after each layer.
             Wider codes are shown by their first two principal components. `"filters"` is the
-            weights of the bottom layer, or the first on patches, as images. It needs no data.
+            weights of the bottom layer, or the first on patches, as images. It needs no data,
+            nor does `"curves"`, which shows the losses of training by epoch.
         y: Values to colour by, one for each row.
         label: A column to colour by, which may be a feature, or a file of labels. By default the
             data's own labels. A model from `lz.cluster` colours by its clusters.
@@ -70,6 +72,8 @@ def plot(
     stack, is_page = encoder_of(model), _is_page(out, kind)
     if kind == "filters":
         return _saved(_filters(stack, title), out)
+    if kind == "curves":
+        return _saved(draw_curves(model.provenance, title), out)
     if data is None:
         raise LayerzooError(f"The plot {kind!r} needs data to map. Give some.")
     if isinstance(y, str) and label is None:

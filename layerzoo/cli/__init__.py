@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import layerzoo as lz
-from layerzoo.cli import applying, extending, serving, training, zoo
+from layerzoo.cli import applying, extending, serving, training, using, zoo
 from layerzoo.errors import LayerzooError
 
 app = typer.Typer(
@@ -16,7 +16,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for commands in (training, applying, serving, extending):
+for commands in (training, applying, using, serving, extending):
     app.add_typer(commands.app)
 app.add_typer(zoo.app, name="zoo")
 

@@ -1,6 +1,5 @@
 """Commands that run a model on data."""
 
-import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,8 +21,7 @@ from layerzoo.cli.common import (
     Types,
     inputs_of,
     model_and_data,
-    print_json,
-    print_table,
+    print_report,
     read_early,
     reading,
     tell,
@@ -31,15 +29,6 @@ from layerzoo.cli.common import (
 from layerzoo.errors import LayerzooError
 
 app = typer.Typer()
-
-_MEASURES = {
-    "linear_probe": "PROBE",
-    "nearest_neighbours": "5-NN",
-    "clustering": "CLUSTERING",
-    "sparsity": "ZEROS",
-    "dead_units": "DEAD",
-    "reconstruction_error": "RECONSTRUCTION MSE",
-}
 
 
 @app.command()
@@ -126,37 +115,7 @@ def evaluate(
     """Measure an encoder at each depth, or a fine-tuned model's error."""
     options = reading(types, encoding, names, transpose)
     loaded, dataset = model_and_data(model, data, label=label, id=id, **options)
-    with warnings.catch_warnings(record=True) as notices:
-        result = lz.evaluate(loaded, dataset, task=task)  # type: ignore[arg-type]
-    for notice in notices:
-        typer.echo(notice.message, err=True)
-    if as_json:
-        return print_json(result)
-    if "depths" not in result:
-        form = ".2%" if result["task"] == "classify" else ".4g"
-        error, low, high = (format(value, form) for value in (result["error"], *result["interval"]))
-        r2 = f", R² {result['r2']:.3f}" if "r2" in result else ""
-        return typer.echo(
-            f"{result['metric']} {error} (95% interval {low} to {high}){r2}, on "
-            f"{result['rows']:,} rows"
-        )
-    shown = [
-        key for key in _MEASURES if any(entry.get(key) is not None for entry in result["depths"])
-    ]
-    rows = [
-        [
-            entry["depth"],
-            entry["layer"],
-            entry["units"],
-            *("" if entry[key] is None else f"{entry[key]:.3f}" for key in shown),
-        ]
-        for entry in result["depths"]
-    ]
-    print_table(["DEPTH", "LAYER", "UNITS", *map(_MEASURES.__getitem__, shown)], rows)
-    scores = {"classify": " Scores are accuracies.", "regress": " Scores are R²."}.get(
-        result["task"], ""
-    )
-    tell(f"On {result['rows']:,} rows.{scores}")
+    print_report(lambda: lz.evaluate(loaded, dataset, task=task), as_json)  # type: ignore[arg-type]
 
 
 @app.command()
@@ -193,9 +152,11 @@ def explain(
 def plot(
     model: ModelRef,
     out: Annotated[Path, typer.Option("--output", "-o", help="A .png, .pdf, .svg or .html file.")],
-    data: Annotated[str | None, typer.Argument(help="The data to map. Filters need none.")] = None,
+    data: Annotated[
+        str | None, typer.Argument(help="The data to map. Filters and curves need none.")
+    ] = None,
     kind: Annotated[
-        str, typer.Option(help="map, layers (the map after each layer) or filters.")
+        str, typer.Option(help="map, layers (the map after each layer), filters or curves.")
     ] = "map",
     label: Annotated[
         str | None,
@@ -212,7 +173,7 @@ def plot(
     names: Names = None,
     transpose: Transpose = False,
 ) -> None:
-    """Draw a map of data, or a layer's filters. In an .html map one can zoom and see ids."""
+    """Draw a map of data, filters or training curves. In an .html map one can zoom and see ids."""
     from layerzoo.data.columns import fold
 
     inputs, options = inputs_of(model), reading(types, encoding, names, transpose)

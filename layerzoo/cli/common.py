@@ -2,16 +2,17 @@
 
 import json
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import layerzoo as lz
+from layerzoo.display import text_table
 from layerzoo.errors import LayerzooError
 from layerzoo.records import Inputs
-from layerzoo.zoo.card import printable
 from layerzoo.zoo.manifest import read_manifest
 
 # Up to this many values, looking for NaN takes far less time than importing Keras does.
@@ -113,8 +114,22 @@ def print_json(value: Any) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    cells = [headings, *([printable(cell) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-    typer.secho(lines[0], bold=True)
-    typer.echo("\n".join(lines[1:]))
+    _print_lines(text_table([headings, *rows]))
+
+
+def print_report(measure: Callable[[], Any], as_json: bool) -> None:
+    """Print what `measure` gives, and its warnings as plain lines."""
+    with warnings.catch_warnings(record=True) as notices:
+        report = measure()
+    for notice in notices:
+        typer.echo(notice.message, err=True)
+    if as_json:
+        return print_json(report)
+    _print_lines(report.text())
+    if report.caption:
+        tell(report.caption)
+
+
+def _print_lines(text: str) -> None:
+    for number, line in enumerate(text.split("\n")):
+        typer.secho(line, bold=not number)

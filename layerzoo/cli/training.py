@@ -63,7 +63,8 @@ def pretrain(
     layers: Annotated[
         list[str] | None,
         typer.Argument(
-            help="Layers or recipes, bottom first, as NAME:KEY=VALUE,... By default auto."
+            help="Layers or recipes, bottom first, as NAME:KEY=VALUE,... By default auto. The "
+            "first may be a trained model, to grow it."
         ),
     ] = None,
     seed: Seed = 0,
@@ -79,6 +80,16 @@ def pretrain(
         tuple[int, int] | None,
         typer.Option(min=1, metavar="HEIGHT WIDTH", help="Resize the images."),
     ] = None,
+    depth: Annotated[
+        int | None, typer.Option(help="How many layers of a trained model to use. By default all.")
+    ] = None,
+    reuse: Annotated[
+        str,
+        typer.Option(
+            help="What becomes of those: keep, train further, or train afresh.",
+            metavar="keep|further|afresh",
+        ),
+    ] = "keep",
 ) -> None:
     """Train layers on unlabelled data, and publish the stack.
 
@@ -96,6 +107,8 @@ def pretrain(
         seed=seed,
         scaling=scaling,  # type: ignore[arg-type]
         checkpoints=_checkpoints(),
+        depth=depth,
+        reuse=reuse,  # type: ignore[arg-type]
         **options,
     )
     _publish(stack, name, start)

@@ -14,6 +14,7 @@ from layerzoo.data.table import Table
 from layerzoo.engine.limits import check_columns
 from layerzoo.errors import LayerzooError
 from layerzoo.layers.sparse import Entries
+from layerzoo.records import DATA
 from layerzoo.schema import Schema
 
 
@@ -48,6 +49,8 @@ class Dataset:
         labels: One label, or row of targets, for each row.
         ids: Text that identifies each row, under the heading `id_name`.
         schema: The types of a table's columns. Its rows are then cells, with NaN for a missing one.
+        reading: The file's name under `DATA`, and the options that it was read with, for the card's
+            command. Never a whole path.
     """
 
     rows: Rows
@@ -60,6 +63,7 @@ class Dataset:
     id_name: str | None = None
     schema: Schema | None = None
     source: Source | None = field(default=None, repr=False)
+    reading: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @property
     def index(self) -> Any:
@@ -80,7 +84,8 @@ class Dataset:
             None if column is None else column[index] for column in (self.labels, self.ids)
         )
         source = self.source and self.source.subset(index)
-        return replace(self, rows=self.rows.subset(index), labels=labels, ids=ids, source=source)
+        rows, reading = self.rows.subset(index), self.reading | {DATA: DATA}
+        return replace(self, rows=rows, labels=labels, ids=ids, source=source, reading=reading)
 
 
 def from_array(values: Any, name: str, **more: Any) -> Dataset:

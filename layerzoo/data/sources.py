@@ -19,7 +19,7 @@ from layerzoo.data.readers import annotated, frames, images, matrix_market, tens
 from layerzoo.data.table import Table
 from layerzoo.data.typed import from_table
 from layerzoo.errors import LayerzooError, unknown
-from layerzoo.records import Inputs
+from layerzoo.records import DATA, LABELS, NAMES, Inputs
 
 DIGITS = "digits"
 
@@ -84,7 +84,22 @@ def read(
     if file:
         labels = files.read_label_file(file, encoding, len(dataset.rows))
         label = labels_for(dataset, labels) if isinstance(labels, Table) else labels
-    return dataset if named or label is None or _is_empty(label) else with_labels(dataset, label)
+    if not (named or label is None or _is_empty(label)):
+        dataset = with_labels(dataset, label)
+    options = {
+        DATA: short_name(source),
+        "label": short_name(file) or named,
+        "id": wanted.id,
+        "ignore": wanted.ignored,
+        "type": wanted.types,
+        "encoding": wanted.encoding,
+        "image_size": None if image_size in (None, "auto") else tuple(image_size),
+        "names": None if names is None else short_name(names) or NAMES,
+        "transpose": bool(transpose),
+    }
+    given = {name: value for name, value in options.items() if value}
+    before = source.reading if isinstance(source, Dataset) else {}
+    return dataclasses.replace(dataset, reading=before | dataset.reading | given)
 
 
 def with_labels(dataset: Dataset, labels: Any) -> Dataset:
@@ -96,7 +111,16 @@ def with_labels(dataset: Dataset, labels: Any) -> Dataset:
             f"of {dataset.name}. Give one for each row; a row without a label takes NaN, None or "
             "an empty cell."
         )
-    return dataclasses.replace(dataset, labels=values)
+    return dataclasses.replace(dataset, labels=values, reading=dataset.reading | {"label": LABELS})
+
+
+def short_name(source: Any) -> str | None:
+    """What a command in the source's own folder would call it."""
+    if not isinstance(source, str | os.PathLike):
+        return None
+    name = os.fspath(source)
+    name = name if name.startswith("tfds:") else Path(os.path.abspath(name)).name  # noqa: PTH100
+    return f"./{name}" if name.startswith("-") else name
 
 
 def _dataset(source: Any, wanted: Wanted, image_size: Size) -> Dataset:

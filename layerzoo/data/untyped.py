@@ -13,7 +13,7 @@ POOLED = "(other)"
 
 def columns_of_cells(cells: np.ndarray, schema: Schema) -> dict[str, np.ndarray]:
     pairs = zip(schema.placed, cells.T, strict=True)
-    return {column.name: _values(values, column) for column, values in pairs}
+    return {column.name: values_of_cells(values, column) for column, values in pairs}
 
 
 def frame_of_cells(cells: np.ndarray, schema: Schema, index: Any = None) -> Any:
@@ -26,7 +26,7 @@ def frame_of_cells(cells: np.ndarray, schema: Schema, index: Any = None) -> Any:
     return pd.DataFrame(columns, index=index)
 
 
-def _values(cells: np.ndarray, column: Column) -> np.ndarray:
+def values_of_cells(cells: np.ndarray, column: Column) -> np.ndarray:
     if column.type == "category":
         words = np.array([*column.levels, POOLED, None], object)
         return words[np.nan_to_num(cells, nan=-1).astype(int)]

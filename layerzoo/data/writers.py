@@ -1,5 +1,6 @@
 """Writing results, a batch at a time, in the format that a file's name asks for."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import scipy.sparse
 
 from layerzoo.data.dataset import Dataset
 from layerzoo.data.spool import spool
+from layerzoo.data.table import to_arrow
 from layerzoo.data.untyped import columns_of_cells
 from layerzoo.errors import LayerzooError
 from layerzoo.files import PathLike, replacing
@@ -18,6 +20,9 @@ from layerzoo.schema import Schema
 
 _MOST_DENSE_COLUMNS = 16_384  # Also all that a spreadsheet has.
 _ROW_GROUP_VALUES = 2**23
+
+# Gives Arrow tables, with each text passed through a function.
+_Tables = Callable[[Callable[[Any], Any]], Iterator[Any]]
 
 
 @dataclass
@@ -39,9 +44,9 @@ class Output:
 
 def check_format(path: PathLike, with_ids: bool = False) -> str:
     suffix = Path(path).suffix.lower()
-    if suffix not in _WRITERS:
+    if suffix not in (known := [*_ARRAY_WRITERS, *_TABLE_WRITERS]):
         raise LayerzooError(
-            f"Cannot tell what to write to {path}. End its name with {', '.join(_WRITERS)}."
+            f"Cannot tell what to write to {path}. End its name with {', '.join(known)}."
         )
     if with_ids and suffix == ".npy":
         raise LayerzooError("A .npy file has no place for ids. Write .csv, .parquet or .npz.")
@@ -50,9 +55,33 @@ def check_format(path: PathLike, with_ids: bool = False) -> str:
 
 def write(output: Output, path: PathLike) -> None:
     """An existing file is replaced only once all is written."""
-    writer = _WRITERS[check_format(path)]
+    suffix = check_format(path)
     with replacing(path) as draft:
-        writer(output, draft)
+        if suffix in _ARRAY_WRITERS:
+            _ARRAY_WRITERS[suffix](output, draft)
+        else:
+            _TABLE_WRITERS[suffix](functools.partial(_tables, output), draft)
+
+
+def check_table_format(path: PathLike) -> str:
+    if (suffix := Path(path).suffix.lower()) not in _TABLE_WRITERS:
+        raise LayerzooError(
+            f"Cannot write a table to {path}. End its name with {', '.join(_TABLE_WRITERS)}."
+        )
+    return suffix
+
+
+def write_frame(frame: Any, path: PathLike) -> None:
+    """`write` for a DataFrame, without its index."""
+    import pyarrow as pa
+
+    def tables(text: Callable[[Any], Any]) -> Iterator[Any]:
+        columns = [c if c.dtype.kind != "O" else list(map(text, c)) for _, c in frame.items()]
+        yield pa.table(list(map(to_arrow, columns)), [text(str(name)) for name in frame])
+
+    writer = _TABLE_WRITERS[check_table_format(path)]
+    with replacing(path) as draft:
+        writer(tables, draft)
 
 
 def _dense(output: Output) -> Iterator[np.ndarray]:
@@ -128,10 +157,10 @@ def inert(value: Any) -> Any:
     return f"'{value}" if risky and not is_number(value) else value
 
 
-def _write_text(output: Output, path: Path) -> None:
+def _write_text(tables_with: _Tables, path: Path) -> None:
     import pyarrow.csv
 
-    tables = _tables(output, inert)
+    tables = tables_with(inert)
     first = next(tables)
     options = pyarrow.csv.WriteOptions(delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
     with pyarrow.csv.CSVWriter(path, first.schema, write_options=options) as writer:
@@ -139,10 +168,10 @@ def _write_text(output: Output, path: Path) -> None:
             writer.write_table(table)
 
 
-def _write_parquet(output: Output, path: Path) -> None:
+def _write_parquet(tables_with: _Tables, path: Path) -> None:
     import pyarrow.parquet
 
-    tables = _tables(output, lambda value: value)
+    tables = tables_with(lambda value: value)
     group = [next(tables)]
     with pyarrow.parquet.ParquetWriter(path, group[0].schema, use_dictionary=False) as writer:
         for table in tables:
@@ -153,10 +182,5 @@ def _write_parquet(output: Output, path: Path) -> None:
         writer.write_table(pyarrow.concat_tables(group))
 
 
-_WRITERS = {
-    ".npy": _write_npy,
-    ".npz": _write_npz,
-    ".csv": _write_text,
-    ".tsv": _write_text,
-    ".parquet": _write_parquet,
-}
+_ARRAY_WRITERS = {".npy": _write_npy, ".npz": _write_npz}
+_TABLE_WRITERS = {".csv": _write_text, ".tsv": _write_text, ".parquet": _write_parquet}

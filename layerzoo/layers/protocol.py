@@ -12,8 +12,9 @@ class PretrainableLayer(Protocol):
     """A Keras layer that can be trained without labels.
 
     It has at least one way to learn: `pretrain_step`, `pretrain_loss`, `pretrain_start` or
-    `pretrain_end`. With `decode`, its stack can be inverted. All else is an optional hint, listed
-    with its default in `lz.Hints`. `lz.LayerBase` is a convenience, and not required.
+    `pretrain_end`. With `decode`, its stack can be inverted, and with `anomaly` it says how odd a
+    row is. All else is an optional hint, listed with its default in `lz.Hints`. `lz.LayerBase` is a
+    convenience, and not required.
     """
 
     def build(self, input_shape: tuple[int | None, int]) -> None:
@@ -87,6 +88,12 @@ class HasEnd(Protocol):
 class HasDecoder(Protocol):
     def decode(self, h: Tensor) -> Tensor:
         """Map codes back to the layer's input."""
+
+
+@runtime_checkable
+class HasAnomaly(Protocol):
+    def anomaly(self, x: Tensor) -> Tensor:
+        """One score for each row, higher for an odder one, in place of the error of `decode`."""
 
 
 def trains_by_steps(layer: object) -> bool:

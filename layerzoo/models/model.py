@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
@@ -15,15 +16,18 @@ from layerzoo import migrations
 from layerzoo.data import Dataset, Rows
 from layerzoo.data.sources import with_labels
 from layerzoo.data.spool import ragged
+from layerzoo.display import html_table
 from layerzoo.engine.guard import FORKED, guarded, is_forked
 from layerzoo.engine.limits import check_memory
 from layerzoo.engine.rowwise import Rowwise
 from layerzoo.errors import LayerzooError
 from layerzoo.layers.protocol import Tensor
+from layerzoo.layers.sparse import Entries
+from layerzoo.layers.specs import format_spec
 from layerzoo.models.input_encoder import InputEncoder
 from layerzoo.models.inputs import encoded_rows, finite_check, read_for
 from layerzoo.models.stage import LayerClass, Stage
-from layerzoo.records import Architecture, Provenance
+from layerzoo.records import Architecture, Provenance, role_of
 from layerzoo.schema import Schema
 
 
@@ -40,9 +44,11 @@ class Model(keras.Model):
     def __init__(
         self, architecture: Architecture, provenance: Provenance, stages: Sequence[Stage]
     ) -> None:
-        super().__init__(dtype="float32")
+        super().__init__(dtype="float32", name=role_of(architecture))
         self.architecture, self.provenance = architecture, provenance
         self.stages: list[Stage] = list(stages)
+        for number, stage in enumerate(stages, 1):
+            stage.name = f"{number}_{stage.record.layer}"  # For Keras's `summary`.
         self.origin: str | None = None
         self.__dict__.update(_compiled={}, checkpoints=[])  # These are not for Keras to track.
         raw = architecture.inputs
@@ -127,9 +133,18 @@ class Model(keras.Model):
         """Encoded rows, in sparse form if the bottom stage takes them so."""
         return ragged(rows) if self.stages[0].takes_ragged_rows else rows
 
+    def cells_of(self, rows: Rows) -> Rows:
+        """Rows from `read` as `from_cells` takes them: still sparse, if they can stay so."""
+        cells = rows.centred(self.architecture.inputs.origin)
+        # In a table of one kind, the input encoder only fills gaps, and a sparse matrix has none.
+        is_plain = not self.schema or self.schema.kind
+        return self.as_taken(cells) if cells.expands and is_plain else cells
+
     def from_cells(self, cells: Tensor) -> Tensor:
         """`rows_of` for a tensor of rows less their origin."""
-        return self.input_encoder.encode(cells) if self.input_encoder else cells
+        if self.input_encoder and not isinstance(cells, Entries):
+            return self.input_encoder.encode(cells)
+        return cells
 
     def input_names(self) -> list[str]:
         """What to call each column that the bottom stage takes."""
@@ -167,6 +182,18 @@ class Model(keras.Model):
         classes = [type(stage.encoder) for stage in self.stages]
         return self.restore, (self.records(), self.arrays(), classes)
 
+    def _repr_html_(self) -> str:
+        lines: list[Any] = [("layer", "columns in", "columns out", "weights", "options")]
+        for number, stage in enumerate(self.stages, 1):
+            record, weights = stage.record, stage.named_weights().values()
+            sizes = (record.input.columns, stage.width, sum(math.prod(w.shape) for w in weights))
+            options = format_spec("", record.config).lstrip(":").replace(",", ", ")
+            lines.append((f"{number}. {record.layer}", *(f"{n:,}" for n in sizes), options))
+        if head := self.architecture.head:
+            lines.append((f"head to {head.task}", "", f"{head.outputs:,}", "", ""))
+        data = f"{self.provenance.rows:,} rows of {self.provenance.data}"
+        return html_table(lines, f"{self.origin or self.name.capitalize()}, trained on {data}")
+
     def _flat(self, inputs: Tensor) -> Tensor:
         """`rows_of` for a tensor that Keras passes."""
         raw = self.architecture.inputs
@@ -175,13 +202,11 @@ class Model(keras.Model):
 
     def _run(self, key: str, function: Callable[[Any], Any], dataset: Dataset) -> Iterator[Any]:
         """Batches of `function` of the model's input."""
-        cells = dataset.rows.centred(self.architecture.inputs.origin)
-        # In a table of one kind, the input encoder only fills gaps, and a sparse matrix has none.
-        plain = not self.schema or self.schema.kind
-        if cells.expands and self.stages[0].takes_ragged_rows and plain:
-            cells, compiled = ragged(cells), self._rowwise(f"{key} ragged", function, ragged=True)
-        else:
-            compiled = self._rowwise(key, lambda x: function(self.from_cells(x)))
+        cells = self.cells_of(dataset.rows)
+        is_ragged = bool(cells.filled)
+        compiled = self._rowwise(
+            f"{key} {is_ragged}", lambda x: function(self.from_cells(x)), is_ragged
+        )
         check = finite_check(dataset, self.architecture.inputs.kind == "counts")
         return compiled.batches(cells, "encoding", check)
 

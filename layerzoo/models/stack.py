@@ -2,26 +2,35 @@
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import scipy.sparse
+from msgspec.structs import replace
 
 from layerzoo.data import Dataset, Rows, read
+from layerzoo.data.holes import with_holes_filled
 from layerzoo.data.untyped import frame_of_cells
 from layerzoo.engine.guard import guarded
 from layerzoo.errors import LayerzooError, abridge
 from layerzoo.layers.protocol import Tensor
 from layerzoo.layers.sparse import Entries, SparseCodes, to_csr
 from layerzoo.layers.sparse_batch import SparseBatch
-from layerzoo.models.inputs import finite_check
+from layerzoo.models.filler import Filler, can_learn_to_fill
+from layerzoo.models.inputs import finite_check, read_for
+from layerzoo.models.lineage import commands_for, parent_of
 from layerzoo.models.model import Model, join
+from layerzoo.models.oddness import Oddness, scoring_stages
 from layerzoo.models.precision import with_origin
 from layerzoo.models.span import spans
+from layerzoo.models.stage import Stage
 from layerzoo.ops import densify
-from layerzoo.records import Inputs
+from layerzoo.records import DATA, Architecture, Inputs, Provenance
+
+# More rounds than these drift, as a denoising layer strengthens its own guesses.
+_FILLING_ROUNDS = 2
 
 
 @keras.saving.register_keras_serializable("layerzoo")
@@ -29,7 +38,17 @@ class Stack(Model):
     """Trained layers with their scaling. `stack[0]` is the bottom layer.
 
     Called as a Keras model, it gives dense codes.
+
+    Attributes:
+        learnt: What pretraining learnt of the rows beside the layers: the arrays of the `"oddness"`
+            and of the `"filler"`, if it has them.
     """
+
+    def __init__(
+        self, architecture: Architecture, provenance: Provenance, stages: Sequence[Stage]
+    ) -> None:
+        super().__init__(architecture, provenance, stages)
+        self.__dict__.update(learnt={"oddness": {}, "filler": {}})  # Keras is not to track it.
 
     def __getitem__(self, position: int) -> Any:
         return self.stages[position].encoder
@@ -73,6 +92,105 @@ class Stack(Model):
         if self.schema and table is None:
             table = index is not None or not self.schema.only_numbers
         return frame_of_cells(cells, self.schema, index) if self.schema and table else cells
+
+    def anomaly(self, data: Any, details: bool = False) -> Any:
+        """A score for each row; higher is odder.
+
+        Args:
+            details: Give a DataFrame of the `score`, its `rarity`, which is the share of training
+                rows that scored as high, and for a table the `columns` that made the row odd. A
+                stack that has not kept its training scores gives no rarity.
+        """
+        oddness, raw = self.oddness(), self.architecture.inputs
+        # A row that is far off the training data's scale is just what is sought here.
+        dataset = read_for(replace(raw, levels=None), data)
+        cells, outputs = self.cells_of(dataset.rows), functools.partial(oddness.outputs, details)
+        compiled = self._rowwise(f"anomaly {details} {bool(cells.filled)}", outputs)
+        batches = compiled.batches(cells, "scoring", finite_check(dataset, raw.kind == "counts"))
+        if details:
+            return oddness.frame(batches, dataset.index)
+        return np.concatenate([batch["score"] for batch in batches])
+
+    def oddness(self) -> Oddness:
+        """`anomaly` on tensors."""
+        return Oddness(self, self.learnt["oddness"])
+
+    def impute(self, table: Any) -> Any:
+        """A copy of a table, with the empty cells of its features filled, and no other changed.
+
+        A number gets its expected value, and a category its likeliest level. An array comes back as
+        an array, and any other table as a DataFrame.
+        """
+        raw = self.architecture.inputs
+        if not raw.schema:
+            raise LayerzooError(
+                "This model has no schema, so it knows no empty cells. Pretrain a stack on a "
+                "table, such as a DataFrame or a .csv file."
+            )
+        for number, stage in enumerate(self.stages, 1):
+            if not stage.decodes:
+                raise LayerzooError(
+                    f"Layer {number} ({stage.record.layer}) cannot decode, so this stack cannot "
+                    "fill cells. Use one whose layers all can, such as the default, auto."
+                )
+        dataset = self.read(table)
+        dataset.check_finite()
+        cells = dataset.rows.centred(raw.origin)
+        if self.learnt["filler"]:
+            filled = Filler(raw.schema, raw.origin, self.learnt["filler"]).fill(cells)
+        else:
+            filled = join(self._rowwise("fill", self._fill).batches(cells, "filling"), len(cells))
+        return with_holes_filled(table, dataset, raw, filled)
+
+    def cut(self, depth: int | None) -> "Stack":
+        """A copy of the lowest `depth` layers."""
+        depth = self._checked(depth)
+        stages, dropped = self.stages[:depth], range(depth + 1, self.depth + 1)
+        titles = tuple(f"layer {number} " for number in dropped)
+        provenance = replace(
+            self.provenance,
+            runs=[run for run in self.provenance.runs if not run.title.startswith(titles)],
+            parent=parent_of(self),
+            metrics={},
+            commands=commands_for("pretrain", [DATA, self], {}, depth=depth),
+        )
+        architecture = Architecture(
+            self.architecture.inputs, [stage.record for stage in stages], stages[-1].width
+        )
+        with guarded():
+            lower = Stack(architecture, provenance, [stage.copy() for stage in stages])
+        lower.learnt["filler"] = self.learnt["filler"]
+        if scoring_stages(stages) == scoring_stages(self.stages):
+            lower.learnt["oddness"] = self.learnt["oddness"]
+        return lower
+
+    def learn_usual_rows(self, rows: Rows, seed: int) -> None:
+        """Learn from the training rows what `anomaly` and `impute` need beside the layers."""
+        raw = self.architecture.inputs
+        if scoring_stages(self.stages):
+            self.learnt["oddness"] = Oddness(self, {}).fit(rows, seed)
+        decodes = all(stage.decodes for stage in self.stages)
+        if raw.schema and decodes and can_learn_to_fill(raw.schema, len(rows)):
+            cells = rows.centred(raw.origin)
+            self.learnt["filler"] = Filler(raw.schema, raw.origin, {}).fit(cells, seed)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return super().arrays() | self._learnt_arrays()
+
+    def assign(self, arrays: Mapping[str, np.ndarray]) -> None:
+        super().assign(arrays)
+        self.load_own_variables(arrays)
+
+    def save_own_variables(self, store: Any) -> None:
+        """Keras calls this, and the next, for a `.keras` file."""
+        for name, array in self._learnt_arrays().items():
+            store[name] = array
+
+    def load_own_variables(self, store: Any) -> None:
+        self._compiled.clear()
+        for part in self.learnt:
+            names = [name for name in store.keys() if name.startswith(f"{part}.")]  # noqa: SIM118
+            self.learnt[part] = {name.partition(".")[2]: np.array(store[name]) for name in names}
 
     def cells_from(self, codes: Any, depth: int | None = None, fill: bool = False) -> np.ndarray:
         """Flat rows from codes, as `lz.read` holds them.
@@ -153,6 +271,21 @@ class Stack(Model):
         return f"<Stack {' → '.join([str(self.architecture.inputs.columns), *layers])}>"
 
     __str__ = __repr__
+
+    def _learnt_arrays(self) -> dict[str, np.ndarray]:
+        parts = self.learnt.items()
+        return {f"{part}.{name}": array for part, arrays in parts for name, array in arrays.items()}
+
+    def _fill(self, cells: Tensor) -> Tensor:
+        """Rebuild the rows a few times, each time with the last guesses in their empty cells."""
+        assert self.input_encoder
+        filled = cells
+        for _ in range(_FILLING_ROUNDS):
+            h = self.encode(self.from_cells(filled))
+            h = densify(h, self.units()) if isinstance(h, SparseCodes) else h
+            guesses = self.input_encoder.decode(self.decode(h), fill=True)
+            filled = keras.ops.where(keras.ops.isnan(cells), guesses, cells)
+        return filled
 
     def _prepared(self, position: int, x: Any) -> Any:
         x = self.stages[position].prepare(self.encode(x, position))

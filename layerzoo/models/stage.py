@@ -38,7 +38,10 @@ class Stage(keras.layers.Layer):
         self.encoder: PretrainableLayer = encoder
         untied = record.decoder == "untied"
         self.decoder = build_layer(type(encoder), record.config, record.input) if untied else None
-        self.built = True
+        self.build((None, record.input.columns))
+
+    def build(self, input_shape: tuple[int | None, int]) -> None:
+        """Its parts are built already. Keras notes the call, and only then shows its shape."""
 
     @classmethod
     def around(cls, layer: PretrainableLayer, rows: Profile, width: int, scaling: Any) -> "Stage":
@@ -59,6 +62,12 @@ class Stage(keras.layers.Layer):
     def output_profile(self) -> Profile:
         hints = hints_of(self.encoder)
         return hints.output_profile(hints.input_profile)
+
+    @property
+    def output_shape(self) -> tuple[int | None, ...]:
+        """Of a batch of examples. Keras's `summary` shows it."""
+        inside = self.record.input.positions if not self.output_profile.shape else ()
+        return (None, *(self.output_profile.positions or inside), self.width)
 
     @property
     def is_sparse(self) -> bool:
@@ -105,6 +114,10 @@ class Stage(keras.layers.Layer):
         assert isinstance(decoder, HasDecoder)
         return decoder.decode(h) if scaled else self.scaling.invert(decoder.decode(h))
 
+    @property
+    def decodes(self) -> bool:
+        return isinstance(self.encoder, HasDecoder) and self.record.decoder != "stale"
+
     def check_decodes(self, number: int) -> None:
         where = f"Layer {number} ({self.record.layer})"
         if not isinstance(self.encoder, HasDecoder):
@@ -137,11 +150,16 @@ class Stage(keras.layers.Layer):
                 named[f"{part}.{position}" if anonymous else key] = weight
         return named
 
+    def take_weights(self, other: "Stage") -> None:
+        """A decoder that the other lacks starts as its encoder."""
+        theirs = other.named_weights()
+        for name, weight in self.named_weights().items():
+            source = name if name in theirs else name.replace("decoder.", "encoder.", 1)
+            weight.assign(theirs[source].value)
+
     def copy(self, **changes: Any) -> "Stage":
-        """An independent stage with the same weights. A new decoder starts as the encoder."""
+        """An independent stage with the same weights."""
         record = msgspec.structs.replace(self.record, **changes)
-        twin, mine = Stage.of(record, self.width, type(self.encoder)), self.named_weights()
-        for name, weight in twin.named_weights().items():
-            source = name if name in mine else name.replace("decoder.", "encoder.", 1)
-            weight.assign(mine[source].value)
+        twin = Stage.of(record, self.width, type(self.encoder))
+        twin.take_weights(self)
         return twin

@@ -16,8 +16,9 @@ from layerzoo.data.summary import summarise
 from layerzoo.engine.guard import guarded
 from layerzoo.errors import LayerzooError
 from layerzoo.models.finetuned import FineTuned, encoder_of
+from layerzoo.models.lineage import commands_for, parent_of
 from layerzoo.options import Count, Natural, check_value
-from layerzoo.records import CLUSTER, Head, Provenance, Run
+from layerzoo.records import CLUSTER, DATA, Head, Provenance, Run
 from layerzoo.training.stacker import pretrain
 from layerzoo.zoo.publishing import as_model, is_trained
 
@@ -82,9 +83,17 @@ def cluster(
     fingerprint = body.provenance.fingerprint
     if given:
         fingerprint = summarise(body.rows_of(dataset), dataset.name, dataset.names).fingerprint
+    options = {
+        "clusters": clusters,
+        "stack": given or (None if stack is None else body),
+        "seed": seed,
+    }
     model = FineTuned(
         msgspec.structs.replace(body.architecture, head=head),
-        Provenance(dataset.name, len(order), fingerprint, seed, runs, given and given.origin),
+        Provenance(
+            *(dataset.name, len(order), fingerprint, seed, runs, given and parent_of(given)),
+            commands=commands_for("cluster", [DATA], dataset.reading, **options),
+        ),
         [stage.copy() for stage in body.stages] if given else body.stages,
     )
     model.kernel.assign(kernel)

@@ -18,12 +18,13 @@ from layerzoo.layers.dense import Dense
 from layerzoo.layers.hints import hints_of
 from layerzoo.layers.protocol import Tensor
 from layerzoo.models.finetuned import encoder_of
+from layerzoo.models.lineage import commands_for, parent_of
 from layerzoo.models.model import Model
 from layerzoo.models.stack import Stack
 from layerzoo.models.stage import Stage
 from layerzoo.options import Count, Natural, Units, check_value
 from layerzoo.profile import Profile
-from layerzoo.records import Architecture, Provenance
+from layerzoo.records import DATA, Architecture, Provenance
 from layerzoo.training.descent import descend, natural_size
 from layerzoo.training.noise import drop
 from layerzoo.training.settings import Settings, has_redundant_input
@@ -96,11 +97,14 @@ def distill(
     architecture = Architecture(
         teacher.architecture.inputs, [stage.record for stage in stages], widths[-1]
     )
-    return Stack(
-        architecture,
-        Provenance(dataset.name, len(rows), summary.fingerprint, seed, [run], stack.origin),
-        stages,
+    # The command has no options for the columns' roles, which the model remembers.
+    reading = dataset.reading | dict.fromkeys(("label", "id", "ignore"))
+    options = {"units": widths[:-1], "epochs": epochs, "seed": seed}
+    provenance = Provenance(
+        *(dataset.name, len(rows), summary.fingerprint, seed, [run], parent_of(stack)),
+        commands=commands_for("distill", [stack, DATA], reading, **options),
     )
+    return Stack(architecture, provenance, stages)
 
 
 def _student(teacher: Stack, widths: list[int], rows: int, seed: int) -> list[Stage]:

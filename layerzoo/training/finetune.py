@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from layerzoo.data import Dataset
+from layerzoo.data.sources import short_name
 from layerzoo.data.summary import summarise_input
 from layerzoo.engine.gradients import Optimizer
 from layerzoo.engine.guard import guarded
@@ -16,13 +17,14 @@ from layerzoo.files import PathLike
 from layerzoo.layers.hints import hints_of
 from layerzoo.models.finetuned import FineTuned, encoder_of
 from layerzoo.models.inputs import finite_check
+from layerzoo.models.lineage import commands_for, parent_of
 from layerzoo.models.model import Model
 from layerzoo.models.span import spans
 from layerzoo.models.stack import Stack
 from layerzoo.models.targets import ClassWeight, infer_task, known_labels
 from layerzoo.models.tasks import TASKS, Task
 from layerzoo.options import Natural, Rate, check_value
-from layerzoo.records import Architecture, Provenance, TaskName
+from layerzoo.records import DATA, LABELS, Architecture, Provenance, TaskName
 from layerzoo.training.learnable import check_learnable
 from layerzoo.training.resuming import Checkpoints
 from layerzoo.training.settings import settings_for, wants_teachers
@@ -131,8 +133,11 @@ def finetune(
     settings = settings_for(source, objective.tuning, size, frozen, validation, taught, **options)
 
     runs = list(source.provenance.runs)
+    asked = {"task": name, "teachers": teachers, "freeze": freeze, **options}
+    asked |= {"class_weight": class_weight, "random_start": random_start or None}
     provenance = Provenance(
-        dataset.name, count, summary.fingerprint, settings.seed, runs, given.origin
+        *(dataset.name, count, summary.fingerprint, settings.seed, runs, parent_of(given)),
+        commands=_commands(given, dataset, validation, asked),
     )
     model = _copy_with_head(source, objective, frozen, provenance, dataset)
     held, held_key = _validation(model, objective, validation, reading)
@@ -163,6 +168,21 @@ def _validation(
     index, targets = task.examples(held)
     rows = model.rows_of(held)
     return (rows.subset(index), targets), [summarise_input(held, rows).fingerprint, index, targets]
+
+
+def _commands(given: Model, dataset: Dataset, validation: Any, asked: dict[str, Any]) -> Any:
+    """Options at their defaults are left out."""
+    asked |= {"validation": validation}
+    if isinstance(validation, tuple | list):
+        reading = getattr(validation[0], "reading", {})
+        labels = short_name(validation[1]) or (validation[1] is not None and LABELS)
+        asked["validation"] = short_name(validation[0]) or reading.get(DATA, DATA)
+        asked["validation_label"] = labels or reading.get("label")
+    defaults = {"optimizer": "adam", "adversarial": 0, "seed": 0}
+    options = {name: value for name, value in asked.items() if value != defaults.get(name)}
+    return commands_for(
+        "finetune", [given, DATA], dataset.reading | {"image_size": None}, **options
+    )
 
 
 def _starts_with_a_funnel(stack: Stack) -> bool:

@@ -57,13 +57,19 @@ class StageData:
 
 
 def train(
-    span: Span, level: Level, rows: Rows, checkpoint: Checkpoint | None
+    span: Span, level: Level, rows: Rows, checkpoint: Checkpoint | None, start: Stage | None
 ) -> tuple[Curves, Rows | None]:
-    """Train the top stage. Returns its curves, and its codes if it computed them on the way."""
+    """Train the top stage. Returns its curves, and its codes if it computed them on the way.
+
+    Args:
+        start: A trained stage, whose weights take the place of the first ones.
+    """
     stage, data = span.stages[-1], StageData(span, rows, level)
     layer = stage.encoder
     if isinstance(layer, HasStart):
         layer.pretrain_start(data)
+    if start:
+        stage.take_weights(start)
     curves = _trainer(stage, level, rows).run(checkpoint) if trains_by_steps(layer) else {}
     codes = layer.pretrain_end(data) if isinstance(layer, HasEnd) else None
     if not all(np.isfinite(ops.convert_to_numpy(w)).all() for w in layer.weights):

@@ -8,6 +8,7 @@ import dataclasses
 import io
 import math
 import warnings
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from layerzoo.layers.hints import hints_of
 from layerzoo.layers.protocol import PretrainableLayer, can_learn
 from layerzoo.layers.sparse import SparseCodes
 from layerzoo.layers.specs import parse_spec
+from layerzoo.models.stage import Stage
 from layerzoo.options import check_options
 from layerzoo.profile import Profile
 
@@ -66,17 +68,31 @@ def as_list(layers: Any) -> list[str | PretrainableLayer]:
         elif getattr(item, "built", False):
             warnings.warn(
                 f"This {type(item).__name__} has weights, but lz.pretrain takes only its options "
-                "and trains it afresh. To keep what it has learnt, train the new layers on its "
-                "stack's codes: lz.pretrain(new_layers, stack.transform(data, depth)).",
+                "and trains it afresh. To keep what it has learnt, put its stack first: "
+                "lz.pretrain([stack, new_layer], data).",
                 stacklevel=4,
             )
     return items
 
 
-def plan(layers: list[str | PretrainableLayer], profile: Profile, seed: int) -> list[Level]:
-    """One level for each layer, with recipes written out."""
-    levels: list[Level] = []
+def plan(
+    layers: list[str | PretrainableLayer], profile: Profile, seed: int, kept: Sequence[Stage] = ()
+) -> list[Level]:
+    """One level for each of the trained stages that are `kept`, and then for each layer, with
+    recipes written out."""
+    levels = [
+        Level(
+            s.encoder,
+            "",
+            0,
+            s.record.input,
+            dataclasses.replace(s.output_profile, columns=s.width),
+            0,
+        )
+        for s in kept
+    ]
     waiting, rows = list(layers), profile.rows
+    profile = dataclasses.replace(levels[-1].output, rows=rows) if levels else profile
     with seeded(seed):
         while waiting:
             levels.append(_level(_next_layer(waiting, profile), profile, levels, seed, rows))

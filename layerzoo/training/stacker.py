@@ -1,5 +1,6 @@
 """Greedy layer-wise pretraining."""
 
+import dataclasses
 import hashlib
 import inspect
 import sys
@@ -12,7 +13,7 @@ import keras
 import msgspec
 import numpy as np
 
-from layerzoo.data import Dataset, Rows, read
+from layerzoo.data import Rows, read
 from layerzoo.data.readers.images import is_images
 from layerzoo.data.spool import ragged
 from layerzoo.data.summary import summarise
@@ -24,13 +25,15 @@ from layerzoo.files import PathLike
 from layerzoo.layers.hints import hints_of
 from layerzoo.layers.protocol import PretrainableLayer
 from layerzoo.models import counts
+from layerzoo.models.lineage import commands_for, parent_of, spec_of
 from layerzoo.models.scaling import fit_scaling, method_of
 from layerzoo.models.span import Span, spans
 from layerzoo.models.stack import Stack
 from layerzoo.models.stage import Stage
 from layerzoo.options import Natural, check_value
-from layerzoo.records import Architecture, Provenance, Run
+from layerzoo.records import DATA, LABELS, Architecture, Provenance, Run
 from layerzoo.training import layer_training
+from layerzoo.training.growing import Reuse, goes_on, split_off_parent
 from layerzoo.training.intake import ScalingChoice, take_in
 from layerzoo.training.planning import Level, as_list, cuts_patches, plan
 
@@ -42,26 +45,32 @@ def pretrain(
     seed: int = 0,
     scaling: ScalingChoice = "auto",
     checkpoints: PathLike | None = None,
+    depth: int | None = None,
+    reuse: Reuse = "keep",
     **reading: Any,
 ) -> Stack:
     """Train layers one at a time, each on the frozen codes of the one below.
 
     Args:
         layers: A spec, a layer or a recipe, or a list of them. Of a layer object only the options
-            are used, and it is left unchanged.
+            are used, and it is left unchanged. The first may be a trained stack, or its name in the
+            zoo. The result then holds a copy of it.
         data: An array, sparse matrix, DataFrame, `tf.data.Dataset`, path or `tfds:NAME[:SPLIT]`.
         seed: The same seed gives the same stack on the same machine and backend.
         scaling: What kind of data this is, if it should not be detected. With `"none"`, rows are
             scaled only where a layer cannot work on them as they are.
         checkpoints: A folder to save progress in. An interrupted call goes on when it is repeated.
             The files stay until the stack is published.
+        depth: How many layers of a trained stack to use. By default all.
+        reuse: What becomes of those: `"keep"` leaves them as they are, `"further"` trains them on
+            from their weights, and `"afresh"` trains new ones with their options.
         reading: The options of `lz.read`. Above all `label`, `id` and `ignore`, which name the
             columns of a table that are no features.
 
     >>> pretrain(["pca:units=16"], "digits").transform("digits").shape
     (1797, 16)
     """
-    return _Stacker(layers, data, reading, seed, scaling, checkpoints).run()
+    return _Stacker(layers, data, reading, seed, scaling, checkpoints, depth, reuse).run()
 
 
 def pretrain_transform(
@@ -71,15 +80,17 @@ def pretrain_transform(
     seed: int = 0,
     scaling: ScalingChoice = "auto",
     checkpoints: PathLike | None = None,
+    depth: int | None = None,
+    reuse: Reuse = "keep",
     **reading: Any,
 ) -> tuple[Stack, Any]:
     """`pretrain`, and the codes of the same data, without computing again what training has."""
-    stacker = _Stacker(layers, data, reading, seed, scaling, checkpoints)
+    stacker = _Stacker(layers, data, reading, seed, scaling, checkpoints, depth, reuse)
     stack = stacker.run()
-    depth, rows = stacker.highest_whole_codes
-    if not depth:
+    known, rows = stacker.highest_whole_codes
+    if not known:
         return stack, stack.transform(stacker.dataset)
-    for _, span in spans(stack.stages[depth:]):
+    for _, span in spans(stack.stages[known:]):
         rows = span.encode(rows, "encoding")
     return stack, rows.block(slice(None))
 
@@ -93,29 +104,42 @@ class _Stacker:
         seed: int,
         scaling: str,
         checkpoints: PathLike | None,
+        depth: int | None,
+        reuse: str,
     ) -> None:
-        self.layers, self.seed = as_list(layers), check_value("seed", seed, Natural)
-        if is_images(data) and not reading.get("image_size") and cuts_patches(self.layers):
-            reading = reading | {"image_size": "auto"}
-        self.dataset: Dataset = read(data, **reading)
-        self.intake = intake = take_in(self.dataset, scaling)
+        self.parent, new = split_off_parent(layers, depth, reuse)
+        self.layers = as_list(new) if new or not self.parent else []
+        self.seed = check_value("seed", seed, Natural)
+        self.asked = {"seed": self.seed, "scaling": scaling, "depth": depth, "reuse": reuse}
+        if self.parent:
+            self.dataset, intake = self.parent.take_in(data, reading, scaling)
+        else:
+            if is_images(data) and not reading.get("image_size") and cuts_patches(self.layers):
+                reading = reading | {"image_size": "auto"}
+            self.dataset = read(data, **reading)
+            intake = take_in(self.dataset, scaling)
+        self.intake = intake
         self.inputs, self.rows = intake.inputs, intake.rows
         self.summary, self.kind = intake.summary, intake.kind
         if sys.stderr.isatty():
             print(intake.describe(brief=True), file=sys.stderr)
         self.folder = None if checkpoints is None else Path(checkpoints)
         self.checkpoints: list[Path] = []
-        self.stages: list[Stage] = []
-        self.runs: list[Run] = []
+        self.stages: list[Stage] = list(self.parent.kept) if self.parent else []
+        self.carried = self.parent.carried if self.parent else []
+        self.runs = list(self.parent.stack.provenance.runs) if self.parent and self.carried else []
         self.highest_whole_codes = 0, self.rows
         self._rng = np.random.default_rng(self.seed)
 
     @guarded()
     def run(self) -> Stack:
-        levels = plan(self.layers, self.intake.profile, self.seed)
-        rows = self.rows.sample(_rows_needed(levels), self._rng)
+        layers = [*(self.parent.layers_to_train() if self.parent else ()), *self.layers]
+        levels = plan(layers, self.intake.profile, self.seed, self.stages)
+        rows = self.rows.sample(_rows_needed(levels[len(self.stages) :]) or 1, self._rng)
         if hints_of(levels[0].layer).input_profile.filled:
             rows = ragged(rows)
+        for _, span in spans(self.stages):
+            rows = span.encode(rows, "codes of the trained layers")
         while (depth := len(self.stages)) < len(levels):
             codes = None
             if levels[depth].output.positions:
@@ -140,7 +164,11 @@ class _Stacker:
         """
         start = time.perf_counter()
         self.stages.append(stage := self._stage(level, rows))
-        curves, codes = self._train(Span([*below, stage]), level, rows)
+        old = self.carried[len(self.stages) - 1] if len(self.stages) <= len(self.carried) else None
+        if old and not goes_on(old):
+            self.stages[-1] = old
+            return None
+        curves, codes = self._train(Span([*below, stage]), level, rows, old)
         self.runs.append(Run(level.title, round(time.perf_counter() - start, 2), curves))
         return codes
 
@@ -167,6 +195,14 @@ class _Stacker:
     def _stage(self, level: Level, rows: Rows) -> Stage:
         """Put the level's layer behind the scaling that it needs for these rows."""
         hints, coefficients = hints_of(level.layer), None
+        for old in self.carried[len(self.stages) :][:1]:
+            # A layer may hold the rows of whichever of its trainings had fewer.
+            seen = dataclasses.replace(
+                level.input, rows=min(level.input.rows, old.record.input.rows)
+            )
+            stage = Stage.around(level.layer, seen, old.width, old.record.scaling)
+            stage.scaling.set_weights(old.scaling.get_weights())
+            return stage
         if not self.stages and self.kind == "counts" and not level.output.positions:
             method = counts.METHODS[hints.input_range]
             stage = Stage.around(level.layer, level.input, level.output.columns, method)
@@ -186,12 +222,14 @@ class _Stacker:
         stage.scaling.set(coefficients)
         return stage
 
-    def _train(self, span: Span, level: Level, rows: Rows) -> tuple[Any, Rows | None]:
+    def _train(
+        self, span: Span, level: Level, rows: Rows, old: Stage | None
+    ) -> tuple[Any, Rows | None]:
         if self.folder is None:
-            return layer_training.train(span, level, rows, None)
+            return layer_training.train(span, level, rows, None, old)
         self.checkpoints.append(path := self.folder.absolute() / f"{self._job_key(rows)}.npz")
         try:
-            return layer_training.train(span, level, rows, Checkpoint(path))
+            return layer_training.train(span, level, rows, Checkpoint(path), old)
         except DivergedError:
             path.unlink(missing_ok=True)
             raise
@@ -202,6 +240,11 @@ class _Stacker:
             (self.summary.fingerprint, len(rows), self.seed, self.kind),
             (keras.backend.backend(), backend.shard_count()),
             [(stage.record, _source_of(stage.encoder)) for stage in self.stages],
+            [
+                np.asarray(w).sum().item()
+                for old in self.carried
+                for w in old.named_weights().values()
+            ],
             [tuple(v.shape) for stage in self.stages for v in stage.variables],
         ]
         return hashlib.sha256(msgspec.json.encode(job, enc_hook=repr)).hexdigest()[:32]
@@ -210,9 +253,23 @@ class _Stacker:
         records = [stage.record for stage in self.stages]
         data = (self.dataset.name, len(self.rows), self.summary.fingerprint)
         architecture = Architecture(self.inputs, records, self.stages[-1].width)
-        stack = Stack(architecture, Provenance(*data, self.seed, self.runs), self.stages)
+        parent = parent_of(self.parent.model) if self.parent else None
+        provenance = Provenance(*data, self.seed, self.runs, parent, commands=self._commands())
+        stack = Stack(architecture, provenance, self.stages)
+        stack.learn_usual_rows(self.dataset.rows, self.seed)
         stack.checkpoints.extend(self.checkpoints)
         return stack
+
+    def _commands(self) -> list[list[str]]:
+        specs = [spec_of(layer) for layer in self.layers]
+        if None in specs or not all(stage.record.package for stage in self.stages):
+            return []
+        defaults = {"seed": 0, "scaling": "auto", "reuse": "keep"}
+        options = {name: value for name, value in self.asked.items() if value != defaults.get(name)}
+        if self.dataset.reading.get("label") == LABELS:
+            options["label"] = None  # Labels that are no columns make no difference here.
+        parent = [self.parent.model] if self.parent else []
+        return commands_for("pretrain", [DATA, *parent, *specs], self.dataset.reading, **options)
 
 
 def _rows_needed(levels: Sequence[Level]) -> int:

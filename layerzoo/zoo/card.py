@@ -1,20 +1,15 @@
 """The model card: a manifest, for people."""
 
-import json
 import re
+import shlex
 import textwrap
 from collections.abc import Iterator
 
+from layerzoo.display import printable
 from layerzoo.errors import abridge
 from layerzoo.layers.specs import format_spec
-from layerzoo.records import SECONDS, Architecture
+from layerzoo.records import AGAIN, DATA, LABELS, NAMES, SECONDS, Provenance, role_of
 from layerzoo.zoo.manifest import Manifest
-
-_ROLES = {"classify": "classifier", "regress": "regressor", "reconstruct": "autoencoder"}
-
-
-def role_of(architecture: Architecture) -> str:
-    return _ROLES[architecture.head.task] if architecture.head else "encoder"
 
 
 def card(manifest: Manifest) -> str:
@@ -74,11 +69,19 @@ def _lines(manifest: Manifest) -> Iterator[str]:
         yield from (
             f"- {_literal(name)}: {value:.4g}" for name, value in provenance.metrics.items()
         )
+    yield from _commands(provenance)
 
 
-def printable(text: object) -> str:
-    """Text with line breaks and terminal controls spelled out."""
-    return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in str(text))
+def _commands(provenance: Provenance) -> Iterator[str]:
+    words = [word for command in provenance.commands for word in command]
+    if not words or not all(word.isprintable() for word in words):
+        return
+    yield "\n## To make it again\n"
+    *before, last = provenance.commands
+    for command in (*before, [*last, "--name", AGAIN]):
+        yield f"    {shlex.join(['layerzoo', *command])}"
+    if unnamed := [word for word in (DATA, LABELS, NAMES) if word in words]:
+        yield f"\nIt was trained from Python. In place of {' and '.join(unnamed)}, name a file."
 
 
 def _literal(value: object) -> str:

@@ -7,7 +7,7 @@ import msgspec
 
 from layerzoo.errors import LayerzooError
 from layerzoo.files import PathLike
-from layerzoo.zoo.card import role_of
+from layerzoo.records import role_of
 from layerzoo.zoo.manifest import read_manifest
 from layerzoo.zoo.names import LATEST, Ref, check_alias, check_name, split_ref
 from layerzoo.zoo.store import Store, bundled, editable, home, locate, reading

@@ -17,9 +17,11 @@ from layerzoo.engine.guard import guarded
 from layerzoo.engine.rowwise import batch_rows
 from layerzoo.errors import LayerzooError
 from layerzoo.models.model import Model
+from layerzoo.models.oddness import scoring_stages
+from layerzoo.models.stack import Stack
 from layerzoo.records import Inputs
 
-DEFAULT = "serving_default"
+DEFAULT, ANOMALY = "serving_default", "anomaly"
 WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
 
 _WARMUP_BATCHES = (1, 8)
@@ -41,6 +43,9 @@ def export(model: Model, folder: Path) -> None:
     def serve(inputs: Any) -> dict[str, Any]:
         return _outputs(model, _checked_rows(inputs, raw), row_bytes)
 
+    def score(inputs: Any) -> dict[str, Any]:
+        return _scores(model, _checked_rows(inputs, raw), row_bytes)
+
     def endpoint(function: Any, spec: Any) -> Any:
         return tf.function(function, input_signature=[spec], autograph=False)
 
@@ -50,10 +55,16 @@ def export(model: Model, folder: Path) -> None:
         endpoints[DEFAULT], requests[DEFAULT] = endpoint(serve, rows), partial(_flat_example, raw)
     if schema and records.has_records(schema):
         specs = records.input_specs(schema)
-        by_column = endpoint(lambda inputs: serve(records.cells_of(inputs, schema)), specs)
+        cells_of = tf.function(lambda inputs: records.cells_of(inputs, schema), autograph=False)
+        by_column = endpoint(lambda inputs: serve(cells_of(inputs)), specs)
         for name in (DEFAULT, records.RECORDS):
             endpoints.setdefault(name, by_column)
             requests.setdefault(name, partial(records.example, schema))
+    if isinstance(model, Stack) and scoring_stages(model.stages):
+        if schema and not schema.only_numbers:
+            endpoints[ANOMALY] = endpoint(lambda inputs: score(cells_of(inputs)), specs)
+        else:
+            endpoints[ANOMALY] = endpoint(score, rows)
 
     # Tracking the model would also write its training state. The endpoint finds what it reads.
     archive = keras.export.ExportArchive()
@@ -92,20 +103,30 @@ def _checked_rows(inputs: Any, raw: Inputs) -> Any:
 def _outputs(model: Model, rows: Any, row_bytes: int) -> dict[str, Any]:
     import tensorflow as tf
 
-    def serve(cells: Any) -> dict[str, Any]:
-        return model.serve(model.from_cells(cells))
-
     head = model.architecture.head
-    if row_bytes >= _HEAVY_ROW_BYTES or any(stage.is_sparse for stage in model.stages):
-        outputs = _in_chunks(serve, rows, batch_rows(row_bytes, model.positions))
-    else:
-        outputs = serve(rows)
+    outputs = _run(model, lambda cells: model.serve(model.from_cells(cells)), rows, row_bytes)
     if head and head.classes:
         best = tf.argmax(outputs["probabilities"], axis=1)
         outputs["label"] = tf.gather(tf.constant(np.array(head.classes)), best)
     if head and head.origin:
         outputs["predictions"] = tf.cast(outputs["predictions"], "float64") + np.array(head.origin)
     return outputs
+
+
+def _scores(stack: Any, rows: Any, row_bytes: int) -> dict[str, Any]:
+    def as_columns(cells: Any) -> dict[str, Any]:
+        outputs = stack.oddness().outputs(True, cells)
+        return {name: output[:, None] for name, output in outputs.items() if name != "blame"}
+
+    return {name: output[:, 0] for name, output in _run(stack, as_columns, rows, row_bytes).items()}
+
+
+def _run(
+    model: Model, serve: Callable[[Any], dict[str, Any]], rows: Any, row_bytes: int
+) -> dict[str, Any]:
+    if row_bytes >= _HEAVY_ROW_BYTES or any(stage.is_sparse for stage in model.stages):
+        return _in_chunks(serve, rows, batch_rows(row_bytes, model.positions))
+    return serve(rows)
 
 
 def _in_chunks(serve: Callable[[Any], dict[str, Any]], inputs: Any, size: int) -> dict[str, Any]:

@@ -74,6 +74,10 @@ class Pool(lz.LayerBase):
         averages = ops.reshape(regions, (-1, self.units))
         return (averages * ops.rsqrt(ops.abs(averages) + _KNEE) - self.mean) * self.gain
 
+    def anomaly(self, x: Tensor) -> Tensor:
+        """The codes are standardised, so their mean square is the distance from the usual image."""
+        return ops.mean(ops.square(self.call(x)), axis=1)
+
     def pretrain_end(self, data: lz.TrainingData) -> None:
         codes = data.codes()
         spreads = codes.std(axis=0)

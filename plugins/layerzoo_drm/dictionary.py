@@ -89,6 +89,16 @@ class Dictionary(keras.layers.Layer):
             return products * self.gains * unit - self.squares / 2  # (‖x‖² − ‖x − w‖²) / 2
         return products * self.gains
 
+    def distances(self, x: Any, scores: Tensor) -> Tensor:
+        """Some of `call`'s scores of these rows, as measures that fall with the similarity."""
+        if self.counted:
+            return 1 - scores / x.indices.shape[1]
+        whole, unit = lz.ops.on_grid(x.values if self.sparse else lz.ops.dense(x))
+        squares = lz.ops.sum_of_squares(whole, axis=1)[:, None]
+        if self.similarity == "euclidean":
+            return ops.sqrt(ops.relu(squares * unit * unit - 2 * scores))
+        return 1 - ops.divide_no_nan(scores, ops.sqrt(squares))
+
     def working_bytes(self) -> int:
         return (
             8 * self.size

@@ -218,6 +218,13 @@ class DRM(lz.LayerBase):
         )
         return SparseCodes(indices, ops.minimum(shares / ops.take(self.peaks, indices), 1.0))
 
+    def anomaly(self, x: Tensor | SparseCodes) -> Tensor:
+        """The mean over the experts of how far the nearest centre is."""
+        scores = self.dictionary.call(x)
+        best = ops.max(ops.reshape(scores, (-1, scores.shape[1] // self.bundle, self.bundle)), 2)
+        nearest = ops.concatenate([top[..., 0] for top, _ in self._by_group(best)], axis=1)
+        return ops.mean(self.dictionary.distances(x, nearest), axis=1)
+
     def _nearest(self, scores: Tensor) -> Tensor:
         """The slot of each expert's nearest centre: its best bundle, then the best in that."""
         bundled = ops.reshape(scores, (-1, scores.shape[1] // self.bundle, self.bundle))

@@ -124,6 +124,10 @@ class SNE(lz.LayerBase):
         trust, reaches = (ops.take(v, nearest, axis=0) for v in (self.trust, self.reaches))
         return placing.place(distances, trust, places, reaches)
 
+    def anomaly(self, x: Tensor) -> Tensor:
+        """The mean distance to the nearest landmarks."""
+        return ops.mean(ops.sqrt(self.landmarks.call(x)[0]), axis=1)
+
     def pretrain_start(self, data: lz.TrainingData) -> None:
         size, seed = self.landmarks.size, self.seed or 0
         chosen = np.random.default_rng(seed).choice(len(data), size, replace=False)
