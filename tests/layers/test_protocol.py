@@ -66,7 +66,7 @@ def test_named_terms_of_a_loss_are_summed_and_become_curves():
 
 
 def test_a_trained_layer_is_not_reset_without_a_word(patterns):
-    with pytest.warns(UserWarning, match="trains it afresh.*stack.transform") as caught:
+    with pytest.warns(UserWarning, match="trains it afresh.*put its stack first") as caught:
         lz.pretrain([patterns[0], "pca"], P)
     assert caught[0].filename == __file__
 

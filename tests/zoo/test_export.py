@@ -81,7 +81,8 @@ def test_training_state_is_not_served(published, small_stack):
     import tensorflow as tf
 
     stored = tf.train.list_variables(str(lz.zoo.path("digits") / "variables/variables"))
-    assert sum(np.prod(shape) for _, shape in stored if shape) == 2 * 64 + 65 * 48 + 49 * 24
+    encoders, decoders = 2 * 64 + 65 * 48 + 49 * 24, 64 * 49 + 48
+    assert sum(np.prod(shape) for _, shape in stored if shape) == encoders + decoders
 
 
 @pytest.mark.parametrize(
