@@ -31,14 +31,15 @@ status 1.
 """
 
 # The names for users come first, in this order. All others are for the authors of layers.
-FIRST = "read pretrain pretrain_transform Stack finetune FineTuned cluster evaluate explain plot"
+FIRST = "read pretrain pretrain_transform Stack finetune FineTuned cluster"
+FIRST += " evaluate compare explain plot"
 FOR_AUTHORS = "Hints InvertedLists LayerBase PretrainableLayer Profile SparseBatch SparseCodes "
 FOR_AUTHORS += "Tensor TrainingData hookimpl register to_csr ops options testing"
 # Methods that the core calls on its own classes. A new one is listed until it is named here.
 INTERNAL = """
     above as_taken assemble assign below call cells_from check_decodes
     codes_by_depth decode encode from_cells prepare read_out records restore rows_of scaled serve
-    working_bytes
+    working_bytes cells_of learn_usual_rows load_own_variables oddness save_own_variables
 """
 # These are objects of other libraries, whose own docstrings would mislead.
 BORROWED = {

@@ -16,11 +16,11 @@ from keras import ops
 from layerzoo.data import Rows
 from layerzoo.errors import LayerzooError
 from layerzoo.layers.protocol import HasAnomaly, Tensor
-from layerzoo.layers.sparse import Entries, SparseCodes
+from layerzoo.layers.sparse import SparseCodes
 from layerzoo.layers.sparse_batch import SparseBatch
 from layerzoo.models.model import Model
 from layerzoo.models.stage import Stage
-from layerzoo.ops import dense, densify
+from layerzoo.ops import densify
 
 # The sample of training rows says how rare a score is to 1 in 2,000, unless rows are very wide.
 _SAMPLE_ROWS, _FEWEST_ROWS, _SAMPLE_VALUES = 2000, 100, 2**23
@@ -168,6 +168,11 @@ class Oddness:
             h = stages[at].call(h)
         for at in reversed(self._stages):
             h = stages[at].decode(_dense(h, stages[at].width), scaled=at == first)
+        if isinstance(x, SparseBatch):  # ‖h − x‖² = ‖h‖² + Σ x (x − 2h), over the entries of x.
+            rows, columns, values, _ = x.entries
+            rebuilt = ops.take(ops.reshape(h, (-1,)), rows * x.width + columns)
+            changes = x.with_values(values * (values - 2 * rebuilt))
+            return Verdict(_dot(h, h) + changes.sum(axis=1), None)
         errors = ops.square(h - _dense(x, stages[first].record.input.columns))
         if first:
             return Verdict(ops.sum(errors, axis=1), None)
@@ -221,7 +226,7 @@ class Oddness:
 
     def _missing(self, cells: Tensor) -> Any:
         """1 for each encoded column that only stands in for a missing cell."""
-        if not (encoder := self._model.input_encoder) or isinstance(cells, Entries):
+        if not (encoder := self._model.input_encoder):
             return 0.0
         stands_in = np.ones(encoder.width, "float32")
         stands_in[encoder.missing_flags] = 0
@@ -244,7 +249,7 @@ class Oddness:
 
 
 def _dense(x: Any, columns: int) -> Tensor:
-    return densify(x, columns) if isinstance(x, SparseCodes) else dense(x)
+    return densify(x, columns) if isinstance(x, SparseCodes) else x
 
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:

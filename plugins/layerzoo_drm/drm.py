@@ -2,6 +2,7 @@
 Reduction", section 2."""
 
 import functools
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 import keras
@@ -222,7 +223,9 @@ class DRM(lz.LayerBase):
         """The mean over the experts of how far the nearest centre is."""
         scores = self.dictionary.call(x)
         best = ops.max(ops.reshape(scores, (-1, scores.shape[1] // self.bundle, self.bundle)), 2)
-        nearest = ops.concatenate([top[..., 0] for top, _ in self._by_group(best)], axis=1)
+        nearest = ops.concatenate(
+            [ops.max(group, axis=2) for group in self._by_expert(best)], axis=1
+        )
         return ops.mean(self.dictionary.distances(x, nearest), axis=1)
 
     def _nearest(self, scores: Tensor) -> Tensor:
@@ -240,14 +243,16 @@ class DRM(lz.LayerBase):
         return slots * self.bundle + search.within_bundles(bundled, winners)
 
     def _by_group(self, scores: Tensor) -> list[tuple[Tensor, Tensor]]:
+        groups = zip(self._by_expert(scores), self._grouped(self.t), strict=True)
+        return [search.best_of(group, int(t.max())) for group, t in groups]
+
+    def _by_expert(self, scores: Tensor) -> Iterator[Tensor]:
+        """For each group, the scores of its centres, of shape (rows, experts, slots)."""
         if self.in_ranges:
             owned = ops.split(scores, np.cumsum(self.k)[:-1].tolist(), axis=1)
-            by_expert = map(search.padded, self._grouped(owned))
-        else:
-            columns = ops.pad(ops.transpose(scores), ((0, 1), (0, 0)), constant_values=-np.inf)
-            by_expert = map(functools.partial(search.gathered, columns), self.members)
-        groups = zip(by_expert, self._grouped(self.t), strict=True)
-        return [search.best_of(group, int(t.max())) for group, t in groups]
+            return map(search.padded, self._grouped(owned))
+        columns = ops.pad(ops.transpose(scores), ((0, 1), (0, 0)), constant_values=-np.inf)
+        return map(functools.partial(search.gathered, columns), self.members)
 
     def _shares(self, best: Tensor, t: Tensor) -> Tensor:
         """ℓ / z. A negative similarity counts as 0, and where all are 0 the shares are equal."""

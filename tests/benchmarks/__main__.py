@@ -11,6 +11,7 @@ NAMES = (
     "features",
     "maps",
     "scoreboard",
+    "uses",
     "finetune",
     "table1",
     "figure2",
