@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from layerzoo.engine.backends import backend
+from layerzoo.engine.device_memory import check_device_memory
 from layerzoo.engine.limits import check_memory
 from layerzoo.errors import LayerzooError
 from layerzoo.layers import registry
@@ -151,7 +152,8 @@ def _level(
         output = dataclasses.replace(output, rows=profile.rows, positions=profile.positions)
     kept = _KEPT_SHARE * sum(level.memory for level in below)
     repair = f"Lower its {max(needs, key=needs.__getitem__)}."
-    check_memory(kept + sum(needs.values()), f"The {title}", repair)
+    for check in (check_memory, check_device_memory):
+        check(kept + sum(needs.values()), f"The {title}", repair)
 
     profile = dataclasses.replace(profile, rows=min(profile.rows, hints.rows_needed(seen)))
     config = _filled(config, {"epochs": hints.epochs_for(profile.rows)})

@@ -30,6 +30,13 @@ def gpu(monkeypatch):
     return pretend
 
 
+def test_a_layer_that_fits_the_host_but_not_the_gpu_is_refused(gpu):
+    gpu(10**8)
+    with pytest.raises(lz.LayerzooError, match=r"GPU has room for 0\.1 GB\. Lower its units"):
+        lz.pretrain("rfn:units=3000", P)
+    assert lz.pretrain("pca:units=2", P).units() == 2
+
+
 def test_rows_that_would_crowd_a_gpu_are_streamed(gpu, rng):
     def first_window():
         return next(Feed(Examples(Rows(P)), 16).windows(rng)).data.shape
