@@ -21,7 +21,7 @@ from layerzoo.data.typed import from_table
 from layerzoo.errors import LayerzooError, unknown
 from layerzoo.records import DATA, LABELS, NAMES, Inputs
 
-DIGITS = "digits"
+DIGITS, PENGUINS = "digits", "penguins"
 
 # A list of more texts than this, or one with repeats, holds labels and not names of columns.
 _MOST_LABEL_COLUMNS = 10_000
@@ -44,7 +44,7 @@ def read(
 
     Args:
         source: A path, frame, list of records or of images, array, sparse matrix, AnnData,
-            `tf.data.Dataset`, `tfds:NAME[:SPLIT]` or `digits`.
+            `tf.data.Dataset`, `tfds:NAME[:SPLIT]`, or the built-in `digits` or `penguins`.
         label: The name of a table's label column, several such names, a file of labels, or the
             labels themselves.
         id: The name of a table's column of row names.
@@ -172,6 +172,8 @@ def _checked_encoding(encoding: str | None, *sources: Any) -> str | None:
 
 def _open(source: Any, wanted: Wanted, image_size: Size) -> Dataset | Table:
     name = source if isinstance(source, str) else ""
+    if name == PENGUINS and not Path(name).exists():  # The user's own folder of that name wins.
+        source = Path(__file__).with_name("samples") / "penguins.csv"
     is_path = isinstance(source, str | os.PathLike) and name != DIGITS and name[:5] != "tfds:"
     if images.is_images(source):
         return images.read_images(source, image_size, wanted.like)

@@ -139,3 +139,11 @@ def test_a_workbook_without_its_package_names_the_extra(monkeypatch):
     Path("book.xlsx").write_bytes(b"PK")
     with pytest.raises(lz.LayerzooError, match=r"extra \[excel\]"):
         lz.read("book.xlsx")
+
+
+def test_penguins_is_built_in_unless_the_user_has_a_folder_of_that_name():
+    birds = lz.read("penguins", label="species")
+    assert (len(birds.rows), len(set(birds.labels))) == (344, 3)
+    Path("penguins").mkdir()
+    Image.fromarray(X[0]).save("penguins/one.png")
+    assert len(lz.read("penguins").rows) == 1
