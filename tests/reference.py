@@ -39,7 +39,8 @@ FOR_AUTHORS += "Tensor TrainingData hookimpl register to_csr ops options testing
 INTERNAL = """
     above as_taken assemble assign below call cells_from check_decodes
     codes_by_depth decode encode from_cells prepare read_out records restore rows_of scaled serve
-    working_bytes cells_of learn_usual_rows load_own_variables oddness save_own_variables
+    learnt positions rowwise working_bytes
+    cells_of learn_usual_rows load_own_variables oddness save_own_variables
 """
 # These are objects of other libraries, whose own docstrings would mislead.
 BORROWED = {

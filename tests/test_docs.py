@@ -1,4 +1,4 @@
-"""The manual's `python` and `sh` blocks run, and its links and names exist."""
+"""The manual's `python`, `sh` and `shell-session` blocks run, and its links and names exist."""
 
 import doctest
 import functools
@@ -10,6 +10,7 @@ import pytest
 
 import layerzoo as lz
 from layerzoo.layers import registry
+from tests import reference
 from tests.helpers import ROOT
 
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
@@ -19,17 +20,27 @@ PAGES = {page.name: page for page in [ROOT / "README.md", *sorted((ROOT / "docs"
 def test_a_page(name, cli, request):
     request.addfinalizer(registry.plugins.cache_clear)
     text, names = PAGES[name].read_text(), {"__name__": "manual"}
-    for language, code in re.findall(r"```(python|sh)\n(.*?)```", text, re.DOTALL):
+    for language, code in re.findall(r"```(python|sh|shell-session)\n(.*?)```", text, re.DOTALL):
         if language == "python":
             exec(code, names)
         for line in code.splitlines() if language == "sh" else ():
             program, *arguments = shlex.split(line, comments=True)
             assert program == "layerzoo"
             cli(*arguments)
-    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        for turn in code.split("$ layerzoo ")[1:] if language == "shell-session" else ():
+            command, *shown = turn.splitlines()
+            # A page also shows what goes to standard error, such as scores that vary by machine.
+            printed = cli(*shlex.split(command)).splitlines()
+            assert printed == shown[len(shown) - len(printed) :]
+    for target in re.findall(r'(?:\]\(|src=")(?!http)([^)#"]+)', text):
         assert (PAGES[name].parent / target).exists(), target
     for dotted in re.findall(r"`lz\.([\w.]+)", text):
         assert functools.reduce(getattr, dotted.split("."), lz)
+
+
+def test_the_reference_is_current():
+    written = reference.PAGE.read_text(encoding="utf-8")
+    assert written == reference.page(), "Run: python -m tests.reference"
 
 
 def test_the_examples_in_docstrings():

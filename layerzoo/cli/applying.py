@@ -167,7 +167,9 @@ def plot(
     ] = None,
     id: Id = None,
     rows: Annotated[int | None, typer.Option(help="The most rows to draw.")] = None,
-    title: str | None = None,
+    title: Annotated[
+        str | None, typer.Option(help="By default it names the data and the colours.")
+    ] = None,
     types: Types = None,
     encoding: Encoding = None,
     names: Names = None,

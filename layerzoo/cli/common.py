@@ -21,7 +21,8 @@ _VALUES_TO_CHECK_EARLY = 2**26
 Data = Annotated[
     str,
     typer.Argument(
-        help="A file, a folder of images or of Cell Ranger's, tfds:NAME[:SPLIT] or digits."
+        help="A file, a folder of images or of Cell Ranger's, tfds:NAME[:SPLIT], or the "
+        "built-in digits or penguins."
     ),
 ]
 ModelRef = Annotated[str, typer.Argument(help="NAME, NAME@VERSION or NAME@ALIAS.")]

@@ -150,18 +150,26 @@ def finetune(
         int | None,
         typer.Option(help="How many layers stay as they are. By default large ones on patches."),
     ] = None,
-    epochs: int | None = None,
-    batch_size: int | None = None,
-    learning_rate: float | None = None,
+    epochs: Annotated[
+        int | None,
+        typer.Option(help="The most passes over the data. With 0, only the head is solved."),
+    ] = None,
+    batch_size: Annotated[int | None, typer.Option(help="Rows in a step.")] = None,
+    learning_rate: Annotated[float | None, typer.Option(help="The size of a step.")] = None,
     optimizer: Annotated[str, typer.Option(help="adam, momentum or sgd.")] = "adam",
-    dropout: float | None = None,
+    dropout: Annotated[
+        float | None, typer.Option(help="The rate at which hidden units are dropped.")
+    ] = None,
     masking: Annotated[
         float | None, typer.Option(help="The rate at which inputs are dropped.")
     ] = None,
     adversarial: Annotated[
         float, typer.Option(help="How far rows are moved to raise their loss. Try 0.15.")
     ] = 0.0,
-    weight_decay: float | None = None,
+    weight_decay: Annotated[
+        float | None,
+        typer.Option(help="Each step shrinks matrices by this times the learning rate."),
+    ] = None,
     patience: Annotated[
         int | None, typer.Option(help="Stop after this many epochs without a better score.")
     ] = None,
@@ -225,7 +233,7 @@ def distill(
     units: Annotated[
         list[int] | None, typer.Option(help="A hidden layer's width. Repeat it for more layers.")
     ] = None,
-    epochs: int | None = None,
+    epochs: Annotated[int | None, typer.Option(help="Passes over the data.")] = None,
     seed: Seed = 0,
     types: Types = None,
     encoding: Encoding = None,

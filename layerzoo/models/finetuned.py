@@ -53,6 +53,7 @@ class FineTuned(Model):
     def predict(self, data: Any, **keras_options: Any) -> Any:
         """Probabilities in the order of `classes`, values in the targets' units, or rebuilt rows.
 
+        Their shape is (rows, classes), (rows,) or (rows, targets), and (rows, columns) in turn.
         Rebuilt rows are a DataFrame if they have words or dates.
         Keras's `batch_size` and `verbose` are accepted, and change nothing.
         """
@@ -68,7 +69,7 @@ class FineTuned(Model):
         return (with_origin(batch, self.head.origin) for batch in batches)
 
     def classify(self, data: Any) -> np.ndarray:
-        """The most probable label of each row."""
+        """The most probable label of each row, of shape (rows,)."""
         if not isinstance(self.objective, Classify):
             raise LayerzooError(
                 f"This model was fine-tuned to {self.task}, so it has no classes. Use predict."

@@ -55,6 +55,7 @@ class Stack(Model):
 
     @property
     def depth(self) -> int:
+        """The number of layers."""
         return len(self.stages)
 
     def units(self, depth: int | None = None) -> int:
@@ -62,7 +63,7 @@ class Stack(Model):
         return self.stages[self._checked(depth) - 1].width
 
     def transform(self, data: Any, depth: int | None = None) -> Any:
-        """The codes of `data`: a NumPy array, or a SciPy CSR matrix if they are sparse.
+        """The codes of `data`, of shape (rows, units): an array, or a CSR matrix if sparse.
 
         Args:
             depth: How many layers to pass through. By default all.
