@@ -333,7 +333,8 @@ def _data_for(bottom: str, data: str, options: dict[str, Any]) -> tuple[Any, dic
 def _publish(model: Any, name: str, start: float) -> None:
     ref = lz.zoo.publish(model, name)
     if ref.version:
-        loss = model.provenance.last_loss
+        # A loss from before a clustering or a layer without one would mislead.
+        loss = replace(model.provenance, runs=model.provenance.runs[-1:]).last_loss
         ending = "" if loss is None else f" The last loss was {loss:.4g}."
         tell(f"Trained and published in {time.perf_counter() - start:,.1f} s.{ending}")
         typer.echo(ref)

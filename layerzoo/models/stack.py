@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import scipy.sparse
 from msgspec.structs import replace
+from threadpoolctl import threadpool_limits
 
 from layerzoo.data import Dataset, Rows, read
 from layerzoo.data.holes import with_holes_filled
@@ -165,6 +166,8 @@ class Stack(Model):
             lower.learnt["oddness"] = self.learnt["oddness"]
         return lower
 
+    # Its products are small. Threads would gain little, and on a busy machine wait for each other.
+    @threadpool_limits.wrap(1, "blas")
     def learn_usual_rows(self, rows: Rows, seed: int) -> None:
         """Learn from the training rows what `anomaly` and `impute` need beside the layers."""
         raw = self.architecture.inputs

@@ -105,7 +105,7 @@ def goes_on(stage: Stage) -> bool:
 
 
 def _is_parent(item: Any) -> bool:
-    """A word that names neither a layer nor a model is more likely a layer that is misspelt."""
+    """A word that names neither a layer nor a model is reported as an unknown layer."""
     return is_trained(item) and (not isinstance(item, str) or "@" in item or is_stored(item))
 
 

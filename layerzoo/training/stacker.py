@@ -169,7 +169,8 @@ class _Stacker:
             self.stages[-1] = old
             return None
         curves, codes = self._train(Span([*below, stage]), level, rows, old)
-        self.runs.append(Run(level.title, round(time.perf_counter() - start, 2), curves))
+        title = f"{level.title}, further" if old else level.title
+        self.runs.append(Run(title, round(time.perf_counter() - start, 2), curves))
         return codes
 
     def _add_span_of_patches(self, levels: Sequence[Level], images: Rows) -> None:
