@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pandas.api.types import infer_dtype
 
 from layerzoo.data.columns import Header, assign_roles, find_model_columns
 from layerzoo.data.dataset import Dataset
@@ -42,10 +43,11 @@ def with_holes_filled(given: Any, dataset: Dataset, like: Inputs, cells: np.ndar
     ):
         # A feature that a frame has as its index is no cell of it.
         if at is not None and at < frame.shape[1] and empty.any():
-            new = _like_the_others(
-                values_of_cells(values[empty], column), column, table.columns[at]
-            )
-            frame.isetitem(at, _with_values(frame.iloc[:, at], empty, new))
+            series, new = frame.iloc[:, at], values_of_cells(values[empty], column)
+            # Numbers beside a mark such as "?" were read as text, but are numbers in the frame.
+            is_mixed = column.type == "number" and infer_dtype(series).startswith("mixed")
+            said = new.tolist() if is_mixed else _like_the_others(new, column, table.columns[at])
+            frame.isetitem(at, _with_values(series, empty, said))
     return frame
 
 
@@ -101,6 +103,8 @@ def _numerals(values: np.ndarray, column: Column, others: Cells) -> list[str]:
 
 def _with_values(series: pd.Series, rows: np.ndarray, values: list[Any]) -> pd.Series:
     if isinstance(series.dtype, pd.CategoricalDtype):
+        known = {str(level): level for level in series.cat.categories}
+        values = [known.get(str(value), value) for value in values]
         series = series.cat.add_categories(pd.Index(values).difference(series.cat.categories))
     elif series.dtype.kind == "f" and not isinstance(values[0], int | float):
         series = series.astype(object)  # pandas takes a column with no values for numbers.

@@ -160,6 +160,9 @@ FAULTS = {
     "explain digits absent.csv": "no file 'absent.csv'",
     "plot digits absent.csv -o m.png": "no file 'absent.csv'",
     "plot digits digits --clusters absent -o m.png": "Unknown model 'absent'",
+    "anomalies digits nan.npy": "NaN in row 0",
+    "impute digits absent.csv -o c.csv": "no file 'absent.csv'",
+    "compare digits absent digits": "Unknown model 'absent'",
     "serve absent": "Unknown model 'absent'",
 }
 

@@ -52,6 +52,15 @@ def test_nothing_else_changes(stack, rng):
     assert record["corner"] in ("same", "other") and abs(record["area"] - 1e9) < 50
 
 
+def test_a_frames_cells_are_filled_with_their_own_kind_of_value(rng):
+    u = rng.normal(size=60)
+    table = pd.DataFrame({"u": u, "twice": ["?", *2 * u[1:]], "bin": pd.cut(u, 2)})
+    holed = table.assign(bin=table["bin"].mask(u == u.max()))
+    filled = lz.pretrain("pca", holed).impute(holed)
+    assert filled["twice"][0] == pytest.approx(2 * u[0], abs=0.5)
+    pd.testing.assert_series_equal(filled["bin"], table["bin"])
+
+
 def test_a_file_is_filled_in_its_own_writing_and_can_be_read_again(cli, rng):
     days, shares = rng.integers(13, 29, 80), rng.integers(10, 90, 80)
     rows = [
