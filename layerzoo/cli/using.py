@@ -81,7 +81,6 @@ def impute(
 ) -> None:
     """Write a copy of a table, with the empty cells of its features filled."""
     import numpy as np
-    import pandas as pd
 
     from layerzoo.data import writers
 
@@ -89,6 +88,8 @@ def impute(
     loaded, dataset = model_and_data(model, data, label=label, id=id, **reading(types, encoding))
     filled = _encoder(loaded, model).impute(dataset)
     if isinstance(filled, np.ndarray):
+        import pandas as pd
+
         filled = pd.DataFrame(filled, columns=[column.name for column in loaded.schema.placed])
     writers.write_frame(filled, out)
     count = np.isnan(dataset.rows.dense(slice(None))).sum()

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import scipy.io
 
 from layerzoo.data.dataset import Dataset, from_array
@@ -30,6 +29,8 @@ def cell_ranger_matrix(folder: Path) -> Path | None:
 
 def read_matrix_market(path: Path, transpose: bool) -> Dataset:
     """With Cell Ranger's lists of features and barcodes beside it, each column is a cell."""
+    import pandas as pd  # It is slow to import, and every command passes through this module.
+
     features, barcodes = _beside(path, "features", "genes"), _beside(path, "barcodes")
     if not (features and barcodes):
         return from_array(_load(path, transpose), path.name)
@@ -78,6 +79,8 @@ def _load(path: Path, transposed: bool) -> Any:
 
 def _in_chunks(path: Path, shape: tuple[int, int], entries: int, transposed: bool) -> Any:
     """`None` if the entries are not in order of example."""
+    import pandas as pd
+
     lengths, last, in_order = np.zeros(shape[0], "int64"), 0, True
 
     def chunks() -> Iterator[tuple[np.ndarray, np.ndarray]]:
