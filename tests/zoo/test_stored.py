@@ -51,9 +51,12 @@ def test_an_old_layer_with_a_unit_for_each_row_counts_as_holding_them(home):
         lz.zoo.push("regressor", "team")
 
 
-@pytest.mark.parametrize("name", bundle.COMMANDS)
+@pytest.mark.parametrize(
+    "name", [f"{path.parent.name}@{path.name}" for path in sorted(ROOT.glob("zoo/lz-*/[0-9]*"))]
+)
 def test_a_bundled_model_gives_its_reference_outputs(name):
-    found = bundle.outputs_of(lz.zoo.load(lz.zoo.verify(name)), bundle.probe_rows())
+    model = lz.zoo.load(lz.zoo.verify(name))
+    found = bundle.outputs_of(model, bundle.probe_rows(model.architecture.inputs.columns))
     np.testing.assert_allclose(found, np.load(bundle.REFERENCES)[name], rtol=1e-3, atol=1e-3)
     provenance = lz.zoo.show(name)["provenance"]
     assert provenance["metrics"]
