@@ -25,8 +25,8 @@ def known_labels(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
 
     if dataset.labels is None:
         raise LayerzooError(
-            f"{dataset.name} has no labels. Give them as y, or with --label; or choose the task "
-            "'reconstruct'."
+            f"{dataset.name} has no labels. Give them as y, or with --label (--validation-label "
+            "for validation data); or choose the task 'reconstruct'."
         )
     labels = dataset.labels.reshape(len(dataset.labels), -1)
     rows = np.flatnonzero(~pd.isna(labels).any(axis=1))

@@ -97,6 +97,7 @@ def picture():
 
 PARTS = {
     "cifar": lambda: whole("CIFAR-10", cifar()),
+    "cifar-large": lambda: whole("CIFAR-10", cifar(), "conv:units=3584"),
     "few": few,
     "fashion": lambda: whole("Fashion-MNIST", squares(common.fashion())),
     "mnist": lambda: whole("MNIST", squares(common.images())),
