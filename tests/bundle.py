@@ -96,7 +96,9 @@ def make(name, home):
         os.chdir(home)
         np.save("crops.npy", crops())
     else:
-        os.chdir(os.environ["LAYERZOO_TEST_FASHION" if "fashion" in name else "LAYERZOO_TEST_MNIST"])
+        os.chdir(
+            os.environ["LAYERZOO_TEST_FASHION" if "fashion" in name else "LAYERZOO_TEST_MNIST"]
+        )
     commands = [*COMMANDS[name][:-1], f"{COMMANDS[name][-1]} --name draft"]
     for command in commands:
         app(shlex.split(command), standalone_mode=False)

@@ -1,4 +1,4 @@
-"""Ridge regression on more rows than fit in memory, in one pass over them."""
+"""The equations of ridge regression, for more rows than fit in memory."""
 
 import numpy as np
 from scipy.linalg import blas, lapack
@@ -10,41 +10,44 @@ _STRIP = 512
 
 
 class NormalEquations:
-    """The sums XᵀX and XᵀY, to which rows can be added before and after solving.
+    """XᵀX, for rows that are roughly centred. More can be added after it has been factorised.
 
-    XᵀX is kept in the upper triangle of one matrix, and factorised in the lower.
+    The sums are kept in the upper triangle of one matrix, and their factor in the lower.
     """
 
-    def __init__(self, columns: int, outputs: int) -> None:
+    def __init__(self, columns: int) -> None:
         check_memory(4 * columns**2, "Solving the head", "Set epochs, to train it by descent.")
         self._xx = np.zeros((columns, columns), "float32", order="F")
-        self._xy = np.zeros((columns, outputs))
-        self._x, self._y, self._rows = np.zeros(columns), np.zeros(outputs), 0
+        self._diagonal, self._x, self._rows = np.zeros(columns), np.zeros(columns), 0
+        self._penalty = 0.0
 
-    def add(self, x: np.ndarray, y: np.ndarray) -> None:
-        if not self._rows:
-            # Far from zero, float32 would blur the sums of squares.
-            self._origin = x.mean(axis=0, dtype="float64").astype("float32")
-        x = x - self._origin
+    def add(self, x: np.ndarray) -> None:
         blas.ssyrk(1.0, x.T, 1.0, self._xx, overwrite_c=True)
-        self._xy += x.T @ y.astype("float32")
+        self._diagonal += np.einsum("ij,ij->j", x, x)
         self._x += x.sum(axis=0, dtype="float64")
-        self._y += y.sum(axis=0, dtype="float64")
         self._rows += len(x)
 
-    def solve(self, penalty: float) -> tuple[np.ndarray, np.ndarray]:
-        """The kernel and the bias. The penalty is in proportion to the rows' variance."""
-        xx, rows, diagonal = self._xx, self._rows, self._xx.diagonal().copy()
+    def factorise(self, penalty: float) -> None:
+        """The penalty is in proportion to the rows' variance."""
+        xx, spreads = self._xx, self._diagonal - self._x**2 / self._rows
         for start in range(0, len(xx), _STRIP):
             strip, end = slice(start, start + _STRIP), start + _STRIP
-            xx[strip, strip] = np.triu(xx[strip, strip]) + np.triu(xx[strip, strip], 1).T
+            xx[strip, strip] = np.triu(xx[strip, strip], 1) + np.triu(xx[strip, strip], 1).T
             xx[end:, strip] = xx[strip, end:].T
-        blas.ssyr(-1 / rows, self._x, lower=True, a=xx, overwrite_a=True)
-        variance = xx.diagonal().sum(dtype="float64") / rows or 1.0
-        np.fill_diagonal(xx, xx.diagonal() + penalty * variance)
+        blas.ssyr(-1 / self._rows, self._x, lower=True, a=xx, overwrite_a=True)
+        self._penalty = penalty * (spreads.sum() / self._rows or 1.0)
+        np.fill_diagonal(xx, spreads + self._penalty)
         _, failed = lapack.spotrf(xx, lower=True, clean=False, overwrite_a=True)
-        kernel, _ = lapack.spotrs(xx, self._xy - np.outer(self._x, self._y) / rows, lower=True)
-        np.fill_diagonal(xx, diagonal)
         if failed:  # Rounding has outweighed the penalty.
-            return self.solve(10 * penalty)
-        return kernel, self._y / rows - (self._origin + self._x / rows) @ kernel
+            self.factorise(10 * penalty)
+
+    def corrected(self, weights: np.ndarray, pull: np.ndarray) -> np.ndarray:
+        """The weights that fit some targets best. The last row of weights is the bias.
+
+        Args:
+            pull: [X 1]ᵀ times the targets' excess over what `weights` predict.
+        """
+        shift = pull[-1] / self._rows
+        slope = pull[:-1] - np.outer(self._x, shift) - self._penalty * weights[:-1]
+        step, _ = lapack.spotrs(self._xx, slope, lower=True)
+        return (weights + np.vstack([step, shift - self._x @ step / self._rows])).astype("float32")

@@ -8,17 +8,18 @@ from keras import ops
 
 import layerzoo as lz
 from layerzoo import Tensor
-from layerzoo.options import Count
+from layerzoo.options import Count, Positive
 
-# Shares of the images' variance, and of the patches' mean variance along an axis. They keep flat
-# patches, and axes that hold only noise, from being stretched to full size.
-_CONTRAST_FLOOR, _WHITENING_FLOOR = 0.1, 0.05
+# This share of the images' variance keeps a flat patch from being stretched to full contrast.
+_CONTRAST_FLOOR = 0.1
 # The covariance comes from so many values of patches, and from no fewer images than this.
 _SAMPLE_VALUES, _FEWEST_IMAGES = 2**25, 64
 # Whitening takes time in the cube of a patch's values.
 _MOST_VALUES = 8192
-# The usual side, and that on a grey image, whose pixels say less each.
-_COLOUR_SIDE, _GREY_SIDE = 4, 5
+# The usual side and softness. Grey pixels say less each, and their finest detail is mostly noise.
+_IN_COLOUR, _IN_GREY = (4, 0.05), (7, 0.5)
+# A patch spans at most this share of an image, by default.
+_LARGEST_SHARE = 1 / 3
 
 
 class Patches(lz.LayerBase):
@@ -30,11 +31,13 @@ class Patches(lz.LayerBase):
     Coates, Lee and Ng, "An Analysis of Single-Layer Networks in Unsupervised Feature Learning".
 
     Args:
-        size: The side of a patch, in pixels. By default 4 in colour, and 5 in grey.
+        size: The side of a patch, in pixels. By default 4 in colour, and 7 in grey.
         stride: The distance between neighbouring patches.
         shrink: Images are first made so many times smaller, by averaging.
         normalise: Whether each patch loses its own brightness and contrast.
         whiten: Whether the values of a patch are decorrelated.
+        softness: ε, as a share of the mean variance. More leaves faint detail faint. By default
+            0.05 in colour, and 0.5 in grey.
         sample: How many patches the layers above learn from.
     """
 
@@ -45,18 +48,23 @@ class Patches(lz.LayerBase):
         shrink: Count = 1,
         normalise: bool = True,
         whiten: bool = True,
+        softness: Positive | None = None,
         sample: Count = 100_000,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        if softness and not whiten:
+            raise lz.LayerzooError("softness is an option of whitening. Leave it out, or whiten.")
         self.size: Any = size
+        self.softness: Any = softness
         self.stride, self.shrink, self.sample = stride, shrink, sample
         self.normalise, self.whiten = normalise, whiten
 
     def defaults_for(self, profile: lz.Profile) -> dict[str, Any]:
         *sides, channels = profile.shape or (1, 1)
-        usual = _GREY_SIDE if channels == 1 else _COLOUR_SIDE
-        return {"size": min(usual, max(2, min(sides) // self.shrink // 2))}
+        size, softness = _IN_GREY if channels == 1 else _IN_COLOUR
+        fitting = max(2, round(min(sides) // self.shrink * _LARGEST_SHARE))
+        return {"size": min(size, fitting), "softness": softness if self.whiten else None}
 
     def output_profile(self, profile: lz.Profile) -> lz.Profile:
         if not profile.shape:
@@ -116,7 +124,7 @@ class Patches(lz.LayerBase):
         centre = sums / count
         variances, axes = np.linalg.eigh(products / count - np.outer(centre, centre))
         variances = np.maximum(variances, 0)
-        gains = (variances + (_WHITENING_FLOOR * variances.mean() or 1.0)) ** -0.5
+        gains = (variances + (self.softness * variances.mean() or 1.0)) ** -0.5
         self.kernel.assign(whitening := (axes * gains) @ axes.T)
         self.bias.assign(-centre @ whitening)
 

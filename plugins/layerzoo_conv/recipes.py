@@ -12,8 +12,8 @@ from layerzoo_conv.pool import Pool
 # Larger images are shrunk to about this side, at which a small patch spans an edge or a corner.
 _USUAL_SIDE = 40
 # Photographs vary in what they show and where, so they get many filters and few regions. Grey
-# images are more often centred drawings and scans, which need the opposite.
-_IN_COLOUR, _IN_GREY = (2048, 3), (512, 5)
+# images are more often centred drawings and scans, which need the opposite, and sparser codes.
+_IN_COLOUR, _IN_GREY = (2048, 3, 0.5), (512, 5, 0.15)
 # A filter needs some patches to be found from, and a region some to average.
 _PATCHES_A_FILTER, _POSITIONS_A_REGION = 40, 2
 
@@ -29,9 +29,9 @@ def conv(profile: lz.Profile, units: Units | None = None, grid: Count | None = N
     shrink = max(1, min(round(math.prod(sides) ** 0.5 / _USUAL_SIDE), min(sides) // 8))
     patches = Patches(**Patches(shrink=shrink).defaults_for(profile), shrink=shrink)
     cut = patches.output_profile(profile)
-    most_units, finest = _IN_GREY if channels == 1 else _IN_COLOUR
+    most_units, finest, active = _IN_GREY if channels == 1 else _IN_COLOUR
     return [
         patches,
-        Filters(units or max(1, min(most_units, cut.rows // _PATCHES_A_FILTER))),
+        Filters(units or max(1, min(most_units, cut.rows // _PATCHES_A_FILTER)), active=active),
         Pool(grid or max(1, min(finest, min(cut.positions) // _POSITIONS_A_REGION))),
     ]
