@@ -15,9 +15,9 @@ from layerzoo.training.tuner import Labelled, Tuner
 _PENALTIES = (0.01, 0.1, 1.0, 10.0, 100.0)
 # Fewer rows at a time would leave XᵀX short of the processor's speed. The passes that follow do
 # little with each row, and are fastest on a cacheful.
-_BLOCK_ROWS, _PASS_ROWS = 2048, 128
-# The passes under the hinge loss. More than this hardly change a class.
-_HINGE_PASSES = 20
+_BLOCK_ROWS, _PASS_ROWS = 2048, 256
+# The passes under the hinge loss, at first and once the held-out rows have joined.
+_FIRST_PASSES, _LAST_PASSES = 16, 8
 # This turns indicators into plausible logits. Held-out rows then correct it.
 _USUAL_STRETCH = 8
 
@@ -34,14 +34,15 @@ def solve_wide_head(tuner: Tuner, train: Labelled, held: Labelled, again: bool) 
         if error >= least:
             break
         least, best = error, penalty
-    outputs = _outputs(codes, weights := problem.solve(best))
+    weights = problem.refined(problem.ridge(best), _FIRST_PASSES)
+    outputs = _outputs(codes, weights)
     record_scores(tuner, train, held, tuner.task.misses(outputs, held.targets))
     stretch = 1.0
     if tuner.task.classes is not None:
         stretch = _USUAL_STRETCH * calibration(_USUAL_STRETCH * outputs, held.targets)
     if again:
         problem.include(codes, truth)
-        weights = problem.solve(best)
+        weights = problem.refined(problem.ridge(best, start=weights), _LAST_PASSES)
     kernel = weights[:-1] / problem.scale
     tuner.model.kernel.assign(stretch * kernel)
     tuner.model.bias.assign(stretch * (weights[-1] - problem.origin @ kernel))
@@ -52,6 +53,7 @@ class _Problem:
 
     def __init__(self, tuner: Tuner, examples: Labelled) -> None:
         self._tuner, self._parts = tuner, list[tuple[np.ndarray, np.ndarray]]()
+        self._classifies = tuner.task.classes is not None
         some = tuner.codes(examples.rows.sample(_PASS_ROWS))
         self.origin = some.mean(axis=0, dtype="float64").astype("float32")
         self.scale = np.abs(some - self.origin).max() or np.float32(1)
@@ -84,33 +86,39 @@ class _Problem:
             (codes[at : at + _PASS_ROWS], wanted[at : at + _PASS_ROWS]) for at in starts
         ]
 
-    def ridge(self, penalty: float) -> np.ndarray:
+    def ridge(self, penalty: float, start: np.ndarray | None = None) -> np.ndarray:
+        """Ridge regression. A classifier that has a `start` only takes one pass on from it."""
         self._equations.factorise(penalty)
+        if start is not None and self._classifies:
+            return self._improved(start, hinge=True)
         shape = (len(self.origin) + 1, self._tuner.model.head.outputs)
         return self._improved(np.zeros(shape, "float32"), hinge=False)
 
-    def solve(self, penalty: float) -> np.ndarray:
+    def refined(self, weights: np.ndarray, passes: int) -> np.ndarray:
         """Under the squared hinge loss, an output beyond its 0 or 1 is no error. So each pass takes
         such outputs as their own targets, and solves the ridge again, with Nesterov's momentum."""
-        weights = before = self.ridge(penalty)
-        if self._tuner.task.classes is not None:
-            with progress_bar("solving the head", _HINGE_PASSES) as advance:
-                for done in range(_HINGE_PASSES):
-                    ahead = weights + done / (done + 3) * (weights - before)
-                    before, weights = weights, self._improved(ahead, hinge=True)
-                    advance(1)
+        if not self._classifies:
+            return weights
+        before = weights
+        with progress_bar("solving the head", passes) as advance:
+            for done in range(passes):
+                ahead = weights + done / (done + 3) * (weights - before)
+                before, weights = weights, self._improved(ahead, hinge=True)
+                advance(1)
         return weights
 
     def _improved(self, weights: np.ndarray, hinge: bool) -> np.ndarray:
-        def pull(part: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-            x, wanted = part[0].astype("float32"), part[1]
+        pull = np.zeros(weights.shape)
+        for x, wanted in map_ahead(
+            lambda part: (part[0].astype("float32"), part[1]), self._parts, 1
+        ):
             excess = (wanted - _outputs(x, weights)).astype("float32")
             if hinge:
                 excess *= (excess > 0) == wanted
-            return np.hstack([excess.T @ x, excess.sum(axis=0)[:, None]]).T
-
-        total = sum(map_ahead(pull, self._parts, 2), np.zeros(weights.shape))
-        return self._equations.corrected(weights, total)
+            missed = excess.any(axis=1)
+            pull[:-1] += (excess[missed].T @ x[missed]).T
+            pull[-1] += excess.sum(axis=0)
+        return self._equations.corrected(weights, pull)
 
 
 def _outputs(codes: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -38,7 +38,7 @@ def test_a_wide_regression_is_a_ridge_on_every_row(small_stack, digits, every_he
 def test_a_wide_classifier_is_a_calibrated_support_vector_machine(
     small_stack, digits, every_head_is_wide, monkeypatch
 ):
-    monkeypatch.setattr("layerzoo.training.wide_head._HINGE_PASSES", 300)
+    monkeypatch.setattr("layerzoo.training.wide_head._LAST_PASSES", 300)
     (x, y), codes = digits, small_stack.transform(digits[0]).astype("float64")
     model, codes = lz.finetune(small_stack, x, y, freeze=2), codes - codes.mean(axis=0)
     # Its margins are at -1 and 1, and its intercept is nearly free on so large a constant.
