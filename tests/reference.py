@@ -207,7 +207,8 @@ def entry_of(name, value, is_made_by_users=True):
     prose, sections = parsed(value)
     yield f"### `{name}`\n"
     if inspect.isroutine(value) or "Args" in sections or (is_made_by_users and name[:3] != "lz."):
-        yield f"```py\n{textwrap.fill(call_of(name, value), 100, subsequent_indent='    ')}\n```\n"
+        call = textwrap.fill(call_of(name, value), 100, subsequent_indent="    ")
+        yield f"```text\n{call}\n```\n"  # As Python, ruff would format it anew.
     yield prose + "\n"
     yield table(
         ("Argument", "Meaning"), [(f"`{k}`", v) for k, v in sections.get("Args", {}).items()]
