@@ -226,7 +226,7 @@ def test_a_bad_remote_writes_nothing(published, move_to_another_machine, tmp_pat
 def test_a_teams_zoo_is_listed_like_ones_own(published, web, cli):
     lz.zoo.alias("digits@1", "stable")
     lz.zoo.push("digits", "team/models")
-    lz.zoo.push("lz-mnist-classifier", "team/models", name="reader")
+    lz.zoo.push("lz-mnist-classifier@1", "team/models", name="reader")
     own = cli("zoo", "list", "digits").splitlines()[1].split()
     for url in ("team/models", web := f"{web}/models"):
         _, digits, reader = cli("zoo", "list", url).splitlines()
