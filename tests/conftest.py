@@ -1,4 +1,4 @@
-"""Shared fixtures. Tests marked `both_backends` run again on JAX, in `test_jax.py`."""
+"""Shared fixtures. Quick tests marked `both_backends` run again on JAX, in `test_jax.py`."""
 
 import os
 import shutil

@@ -17,6 +17,7 @@ PAGES = {page.name: page for page in [ROOT / "README.md", *sorted((ROOT / "docs"
 
 
 @pytest.mark.parametrize("name", PAGES)
+@pytest.mark.slow
 def test_a_page(name, cli, request):
     request.addfinalizer(registry.plugins.cache_clear)
     text, names = PAGES[name].read_text(), {"__name__": "manual"}

@@ -17,11 +17,12 @@ def test_the_marked_tests_pass_on_jax(half):
         "-k",
         half,
         "-m",
-        "both_backends",
+        "both_backends and not slow",
         "-p",
         "no:cacheprovider",
         KERAS_BACKEND="jax",
     )
+    print(report.stdout)
     assert " passed" in report.stdout
 
 

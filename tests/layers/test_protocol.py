@@ -19,6 +19,7 @@ def test_a_plain_keras_layer_keeps_the_contract():
     lz.testing.check_layer(Plain())
 
 
+@pytest.mark.slow
 def test_a_plain_keras_layer_goes_through_every_job():
     stack = lz.pretrain(["drm:experts=4", Plain(6)], P, checkpoints="saved")
     assert lz.finetune(stack, P, P_LABELS, epochs=2).classify(P).tolist() == P_LABELS.tolist()

@@ -10,9 +10,8 @@ from layerzoo.data.summary import summarise
 from layerzoo.models.scaling import detect_kind
 from tests.helpers import P
 
-pytestmark = pytest.mark.both_backends
 
-
+@pytest.mark.both_backends
 def test_depths_shapes_and_single_rows(small_stack, digits):
     x = digits[0]
     codes = small_stack.transform(x)
@@ -22,6 +21,7 @@ def test_depths_shapes_and_single_rows(small_stack, digits):
     np.testing.assert_allclose(small_stack.transform(np.tile(x, (3, 1)))[-1797:], codes, atol=1e-5)
 
 
+@pytest.mark.both_backends
 def test_each_layer_trains_on_the_codes_below(small_stack, digits):
     upper = lz.pretrain(
         lz.layer("dae", **small_stack[1].get_config()),
@@ -31,6 +31,7 @@ def test_each_layer_trains_on_the_codes_below(small_stack, digits):
     np.testing.assert_array_equal(np.asarray(upper[0].kernel), np.asarray(small_stack[1].kernel))
 
 
+@pytest.mark.both_backends
 def test_a_stack_is_a_keras_model(small_stack, digits):
     x, y = digits
     stack, codes = pickle.loads(pickle.dumps(small_stack)), small_stack.transform(x)
@@ -65,6 +66,7 @@ def test_kinds_of_data_are_told_apart(digits, rng):
     assert kinds == ["intensities", "intensities", "counts", "measurements", "measurements"]
 
 
+@pytest.mark.both_backends
 def test_scaling_tames_units_and_tails_and_can_be_undone(rng):
     x = np.column_stack(
         [

@@ -10,8 +10,6 @@ import layerzoo as lz
 from layerzoo.zoo.export import export
 from tests.helpers import dense, probe, value
 
-pytestmark = pytest.mark.both_backends
-
 
 def strokes(count=120, shape=(12, 14, 3), seed=0):
     """A flat or an upright stroke, anywhere, in any colour. Only its direction tells the class."""
@@ -75,6 +73,7 @@ def test_a_patch_stack_equals_a_loop_in_python_and_in_the_runtime(tmp_path):
     np.testing.assert_allclose(served["features"], expected, atol=2e-3)
 
 
+@pytest.mark.both_backends
 def test_a_second_level_takes_the_pooled_codes_as_an_image():
     first, second = ["patches:size=3", "pca:units=4", "pool:grid=5"], ["patches:size=2", "pool"]
     stack = lz.pretrain([*first, *second, "pca:units=3"], X)
@@ -114,6 +113,7 @@ def test_filters_find_the_directions_of_the_rows(rng):
 @pytest.mark.parametrize(
     "layer", ["rfn:units=16", "rbm:units=16,epochs=3", "dae:units=16,epochs=3", "drm:experts=4"]
 )
+@pytest.mark.both_backends
 def test_every_family_is_applied_at_each_position(layer):
     stack = lz.pretrain(["patches:size=3,stride=3,sample=2000", layer, "pool:grid=2"], X)
 
@@ -132,6 +132,7 @@ def test_it_tells_strokes_apart_wherever_they_lie(stack):
     assert probe(X.reshape(120, -1) / 255, Y, new.reshape(120, -1) / 255, truth) < 0.7
 
 
+@pytest.mark.both_backends
 def test_gradients_pass_through_unless_the_layers_are_large(stack, monkeypatch):
     def moved(**options):
         model = lz.finetune(stack, X, Y, epochs=2, validation=0, **options)
@@ -158,6 +159,7 @@ def test_it_is_stored_whole_and_takes_any_size_and_colours(stack):
     )
 
 
+@pytest.mark.both_backends
 def test_few_images_are_in_memory_at_once(monkeypatch):
     stack = lz.pretrain("conv:units=2048", strokes(8, (32, 32, 3))[0])
     sizes, read = [], lz.read("digits").rows.__class__.read

@@ -62,6 +62,7 @@ def test_noise_has_its_level(spec, zeros, ones, spread):
 
 
 @pytest.mark.parametrize("recipe", ["dbn", "sdae", "sae"])
+@pytest.mark.slow
 def test_the_competitors_end_in_the_components_asked_for(digits, recipe):
     stack = lz.pretrain(f"{recipe}:components=3,epochs=1", digits[0][:200])
     assert stack.depth == 4

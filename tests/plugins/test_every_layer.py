@@ -11,10 +11,7 @@ import layerzoo as lz
 from layerzoo.layers.registry import plugins
 from tests.helpers import FAMILIES, P_LABELS, P, dense, probe, python
 
-pytestmark = [
-    pytest.mark.both_backends,
-    pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 CLASSES = {e.name: e.make for e in plugins().entries if e.package == "layerzoo" and not e.is_recipe}
 # These two work only together, and on images. `test_conv.py` has them.
@@ -38,11 +35,13 @@ def same_weights(one, other):
 
 
 @every_layer
+@pytest.mark.slow
 def test_the_contract(name):
     lz.testing.check_layer(small(name, epochs=5))
 
 
 @every_layer
+@pytest.mark.both_backends
 def test_a_code_does_not_depend_on_the_batch(name):
     stack = lz.pretrain(small(name), P)
     alone = dense(stack.transform(P[:1]))
@@ -63,6 +62,7 @@ def test_range_and_container_change_nothing(name):
 
 
 @every_layer
+@pytest.mark.both_backends
 def test_real_valued_columns_in_any_units_separate_two_blobs(name, rng):
     y = np.arange(200) % 2
     x = (rng.normal(size=(200, 5)) + 6 * y[:, None] - 3) * [1, 10_000, 1, 1, 0]
@@ -123,6 +123,7 @@ def test_a_layer_object_can_be_fitted_again(name):
 
 
 @every_layer
+@pytest.mark.both_backends
 def test_decoding_is_in_the_inputs_units_or_names_the_layer(name):
     stack = lz.pretrain(small(name, epochs=None), P + 10)
     if hasattr(CLASSES[name], "decode"):

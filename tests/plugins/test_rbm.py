@@ -112,6 +112,7 @@ def test_the_partition_function_of_gaussian_units_matches_its_closed_form(rng):
 
 @pytest.mark.parametrize("visible", ["bernoulli", "gaussian"])
 @pytest.mark.parametrize("hidden", ["bernoulli", "rectified", "linear"])
+@pytest.mark.slow
 def test_each_pair_of_units_learns_to_rebuild_the_patterns(visible, hidden):
     stack = lz.pretrain(f"rbm:units=8,visible={visible},hidden={hidden}", P)
     assert np.abs(stack.inverse_transform(stack.transform(P)) - P).mean() < 0.25

@@ -102,6 +102,7 @@ def test_the_compiled_step_on_mostly_zero_rows_is_the_same_step(rng):
 
 
 @pytest.mark.parametrize("batch_size", [1000, 200])
+@pytest.mark.slow
 def test_fa_reaches_the_likelihood_of_scikit_learn(rng, batch_size):
     x = (
         rng.normal(size=(1000, 4)) @ rng.normal(size=(4, 15))
@@ -118,6 +119,7 @@ def test_fa_reaches_the_likelihood_of_scikit_learn(rng, batch_size):
     assert ours == pytest.approx(FactorAnalysis(4).fit(x).score(x), rel=0.01)
 
 
+@pytest.mark.slow
 def test_a_converged_rfn_is_at_the_fixed_point(rng):
     x = np.abs(rng.normal(size=(500, 3))) @ rng.normal(size=(3, 10)) + rng.normal(0, 0.5, (500, 10))
     layer = lz.pretrain("rfn:units=6,epochs=600,noise_rate=0.3,centre=mean", x, scaling="none")[0]
@@ -126,6 +128,7 @@ def test_a_converged_rfn_is_at_the_fixed_point(rng):
     np.testing.assert_allclose(psi + np.diag(w @ s @ w.T), v.var(axis=0), rtol=0.01)  # (15)
 
 
+@pytest.mark.slow
 def test_units_recover_planted_biclusters(rng):
     members = rng.random((600, 5)) < 0.15
     features = np.repeat(np.eye(5), 12, axis=1)

@@ -56,6 +56,7 @@ def test_regression_predicts_in_the_targets_units(rng, two):
 
 
 @pytest.mark.parametrize("layer", ["rfn", "dae"])
+@pytest.mark.slow
 def test_on_small_tables_it_is_about_as_good_as_a_linear_model(layer):
     train, test, y_train, y_test = train_test_split(
         *datasets.load_breast_cancer(return_X_y=True), random_state=0

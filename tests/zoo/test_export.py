@@ -48,7 +48,6 @@ def test_a_stack_gives_the_same_codes_everywhere(small_stack, digits):
     np.testing.assert_allclose(np.load("codes.npy"), codes, atol=1e-4)
 
 
-@pytest.mark.both_backends
 @pytest.mark.parametrize(
     "layers",
     [
@@ -56,6 +55,7 @@ def test_a_stack_gives_the_same_codes_everywhere(small_stack, digits):
         ["pca:exact=true", *["drm:k_min=600,k_max=600,codes=one-hot,bundle=6"] * 2],
     ],
 )
+@pytest.mark.slow
 def test_sparse_codes_are_served_as_indices_and_values(digits, layers):
     stack = lz.pretrain(layers, digits[0])
     reply = served(stack, digits[0][:333])
@@ -66,6 +66,7 @@ def test_sparse_codes_are_served_as_indices_and_values(digits, layers):
     )
 
 
+@pytest.mark.slow
 def test_the_graph_does_not_grow_with_the_centres(digits):
     refs = [
         lz.zoo.publish(

@@ -63,6 +63,7 @@ def test_a_bundled_model_gives_its_reference_outputs(name):
     assert provenance["notes"].keys() == {"command", "data", "licence"}
 
 
+@pytest.mark.slow
 def test_bundled_models_are_small_read_only_and_usable(mnist, cli):
     assert sum(path.stat().st_size for path in (ROOT / "zoo").rglob("*")) < 50e6
     assert 'name: "lz-mnist-map"' in cli("serve", "lz-mnist-map", "--print")
