@@ -38,7 +38,8 @@ def are_pixels(dataset: Dataset) -> bool:
 
 
 def takes_images(inputs: Inputs | None) -> bool:
-    if inputs is None or inputs.kind == "measurements":
+    """Other examples of two dimensions, such as series over time, must not be stretched."""
+    if inputs is None or (inputs.kind != "intensities" and inputs.levels in (None, "units")):
         return False
     return image_shape(inputs.shape)[2:] in ((1,), (3,))
 

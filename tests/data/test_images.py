@@ -112,6 +112,12 @@ def test_an_array_a_file_and_pillow_resize_alike(shape, image, dtype):
     np.testing.assert_array_equal(pixels(image[None].astype(dtype), like=like), from_file)
 
 
+def test_series_of_another_length_are_refused_and_not_resized(rng):
+    series = rng.normal(size=(40, 12, 9)) * 10 ** np.arange(9)
+    with pytest.raises(lz.LayerzooError, match="108 columns"):
+        lz.pretrain("pca:units=2", series).transform(series[:, :10])
+
+
 def test_colours_on_the_first_axis_are_refused():
     with pytest.raises(lz.LayerzooError, match="last axis"):
         lz.read(COLOUR.transpose(2, 0, 1)[None], like=model_of((8, 10, 3)))
