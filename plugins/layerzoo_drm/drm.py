@@ -27,6 +27,8 @@ _LEAST_BUNDLES = 1000
 _FEW_COLUMNS = 16
 # Each expert that owns a range of the scores adds to the graph, so more than this are gathered.
 _MOST_RANGES = 1000
+# Experts with fewer centres have little to gather, so they search as those of a shared dictionary.
+_SHORTEST_RANGE = 128
 # Soft codes are scaled by each column's largest value. That is taken from at least this many rows,
 # of which at least this many use an average column.
 _ROWS_FOR_PEAKS, _ROWS_A_PEAK = 2**16, 256
@@ -130,7 +132,8 @@ class DRM(lz.LayerBase):
         needs_distances = self.similarity == "euclidean" and not self.one_hot
         counted = profile.one_hot and not sizes.masked and not needs_distances
         self.dictionary = Dictionary(sizes.dictionary, profile, self.similarity, counted)
-        self.in_ranges = not sizes.shared and 1 < self.experts <= _MOST_RANGES
+        has_ranges = not sizes.shared and 1 < self.experts <= _MOST_RANGES
+        self.in_ranges = has_ranges and int(self.k.max()) >= _SHORTEST_RANGE
         self._build_search(counted)
         if not self.one_hot:
             self._build_shares()

@@ -235,3 +235,12 @@ def test_on_many_rows_the_scales_come_from_a_sample_and_few_codes_pass_them(rng)
     assert stack[0].input_profile.rows < len(x) == codes.shape[0]
     assert codes.max() == 1
     assert np.mean(codes.data == 1) < 0.01
+
+
+def test_searching_in_ranges_gives_the_codes_of_gathering(digits, monkeypatch):
+    spec = "drm:experts=4,k_min=100,k_max=200,alpha=0.02"
+    ranged = lz.pretrain(spec, digits[0])
+    monkeypatch.setattr("layerzoo_drm.drm._SHORTEST_RANGE", 1000)
+    gathered = lz.pretrain(spec, digits[0])
+    assert ranged[0].in_ranges and not gathered[0].in_ranges
+    assert (ranged.transform(digits[0]) != gathered.transform(digits[0])).nnz == 0

@@ -72,7 +72,7 @@ def test_the_graph_does_not_grow_with_the_centres(digits):
         lz.zoo.publish(
             lz.pretrain([f"drm:experts=10,k_min={k // 2},k_max={k},alpha=0.2"] * 2, digits[0]), "m"
         )
-        for k in (300, 1400)
+        for k in (100, 1400)
     ]
     few, many = ((lz.zoo.path(ref) / "saved_model.pb").stat().st_size for ref in refs)
     assert many < 1.15 * few
