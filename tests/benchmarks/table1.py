@@ -2,9 +2,11 @@
 
 The grid is reduced: one architecture for each method, and the masking noise chosen from
 {0, 0.25} on the validation rows. Put the original .amat files in $LAYERZOO_TEST_AMAT to use them.
+The part CIFAR-10 comes through TFDS, and CIFAR-10-npz from the files in $LAYERZOO_TEST_CIFAR.
 """
 
 import functools
+import itertools
 import os
 from pathlib import Path
 
@@ -16,6 +18,7 @@ import layerzoo as lz
 from tests.benchmarks import variations
 from tests.benchmarks.common import header, remembered, row, unit
 from tests.benchmarks.finetune import basic_split, full_split
+from tests.benchmarks.images import cifar
 
 NETWORKS = {
     "RBM": "rbm:units=1024,epochs=10",
@@ -92,35 +95,33 @@ def data_of(name):
         return name, basic_split()
     if name in ORIGINALS:
         return variation(name)
+    if name == "CIFAR-10-npz":
+        x, y, new, truth = cifar()
+        flat = np.concatenate([x, new]).reshape(len(x) + len(new), -1)
+        return "CIFAR-10", split(flat, np.concatenate([y, truth]), 40_000, 10_000)
     return name, from_tfds({"NORB": "smallnorb", "CIFAR-10": "cifar10"}[name], 0.2)
 
 
 def svm_error(train, _validation, test):
-    """A Gaussian kernel at scikit-learn's default width, with C = 10."""
-    model = SVC(C=10, cache_size=4000).fit(x := train[0].astype("float32"), train[1])
-    # libsvm predicts a row at a time. The same votes from matrix products take seconds.
-    ends, wrong = np.cumsum([0, *model.n_support_]), 0
-    pairs = [(i, j) for i in range(len(ends) - 1) for j in range(i + 1, len(ends) - 1)]
-    weights = np.zeros((ends[-1], len(pairs)))
-    for column, (i, j) in enumerate(pairs):
-        for own, other in ((i, j - 1), (j, i)):
-            weights[ends[own] : ends[own + 1], column] = model.dual_coef_[
-                other, ends[own] : ends[own + 1]
-            ]
+    """A Gaussian kernel at scikit-learn's default width, with C = 10, and a vote for each pair of
+    classes. libsvm would take hours to compute the kernels that matrix products give in minutes."""
+    x, y = train[0].astype("float32"), train[1]
+    kernel = functools.partial(rbf_kernel, gamma=1 / (x.shape[1] * x.var()))
+    classes = np.unique(y)
+    pairs = list(itertools.combinations(range(len(classes)), 2))
+    weights, intercepts = np.zeros((len(x), len(pairs))), np.zeros(len(pairs))
+    for column, pair in enumerate(pairs):
+        own = np.flatnonzero(np.isin(y, classes[list(pair)]))
+        model = SVC(C=10, kernel="precomputed").fit(kernel(x[own]), y[own])
+        weights[own[model.support_], column] = model.dual_coef_[0]
+        intercepts[column] = model.intercept_[0]
+    wrong = 0
     for start in range(0, len(test[1]), 2000):
         rows, labels = (part[start : start + 2000] for part in test)
-        margins = (
-            rbf_kernel(rows.astype("float32"), x[model.support_], 1 / (x.shape[1] * x.var()))
-            @ weights
-            + model.intercept_
-        )
-        first_wins = (margins > 0) != (
-            len(pairs) == 1
-        )  # scikit-learn flips the sign for two classes.
-        votes = np.eye(len(ends) - 1, dtype="int8")[np.where(first_wins, *np.transpose(pairs))].sum(
-            axis=1
-        )
-        wrong += int((model.classes_[votes.argmax(axis=1)] != labels).sum())
+        margins = kernel(rows.astype("float32"), x) @ weights + intercepts
+        winners = np.where(margins < 0, *np.transpose(pairs))
+        votes = np.eye(len(classes), dtype="int8")[winners].sum(axis=1)
+        wrong += int((classes[votes.argmax(axis=1)] != labels).sum())
     return wrong / len(test[1])
 
 
@@ -158,5 +159,5 @@ def fill(name):
 
 PARTS = {
     name: lambda name=name: fill(name)
-    for name in ("MNIST", "basic", *ORIGINALS, "NORB", "CIFAR-10")
+    for name in ("MNIST", "basic", *ORIGINALS, "NORB", "CIFAR-10", "CIFAR-10-npz")
 }
