@@ -18,7 +18,7 @@ _FEWEST_ROWS, _MOST_ROWS, _MOST_BYTES = 4, 60_000, 2**28
 # Blends fill up small data, to this many rows or this many for each real one.
 _ENOUGH_ROWS, _MOST_FOR_EACH = 24_000, 20
 # Consistency moves rows by at most this share of their spread. More lands them in other classes.
-_REACH = 0.3
+_REACH = 0.24
 # It forgets the labels, and so should get about as many wrong as the teachers do on left-out rows.
 # With this share more, it has gone astray.
 _SLACK = 0.03

@@ -29,7 +29,8 @@ from layerzoo.training.settings import Settings
 Loss = Callable[[Tensor, Tensor], Tensor]
 
 # Consistency multiplies logits by this much, and runs this many times the epochs of a lesson.
-_SHARPENING, _LESSONS_OF_CONSISTENCY = 2, 2
+# Harder sharpening would fix its early mistakes in place.
+_SHARPENING, _LESSONS_OF_CONSISTENCY = 1.3, 2
 
 
 class Labelled(NamedTuple):
