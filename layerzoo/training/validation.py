@@ -20,8 +20,8 @@ _SHARE, _SHARE_OF_FEW, _MOST_HELD_OUT = 0.1, 0.2, 5000
 def fit_on_labels(tuner: Tuner, everything: Labelled, validation: Labelled | float | None) -> Run:
     """Fit, with other rows or a share of these held out. `None` is the default share."""
     rows, train, again = len(everything.rows), everything, False
-    start = time.perf_counter()
-    if tuner.settings.solves_wide_head and validation == 0:
+    start, scores = time.perf_counter(), validation != 0
+    if tuner.settings.solves_wide_head and not scores:
         validation = None  # Rows are held out only to choose the penalty, and then learnt from too.
     if not isinstance(validation, Labelled):
         held = hold_out(tuner, everything.targets, rows, validation)
@@ -31,7 +31,7 @@ def fit_on_labels(tuner: Tuner, everything: Labelled, validation: Labelled | flo
         train, validation = (everything.subset(np.flatnonzero(part)) for part in (~held, held))
 
     if tuner.settings.solves_wide_head:
-        solve_wide_head(tuner, train, validation, again)
+        solve_wide_head(tuner, train, validation, again, scores)
         return Run("solving the head", round(time.perf_counter() - start, 2), {})
     first_weights, factor = tuner.model.arrays() if again else {}, 1.0
     fit = tuner.fit(train, validation, tuner.task.tuning.margin if again else 0.0)

@@ -22,9 +22,11 @@ _FIRST_PASSES, _LAST_PASSES = 16, 8
 _USUAL_STRETCH = 8
 
 
-def solve_wide_head(tuner: Tuner, train: Labelled, held: Labelled, again: bool) -> None:
+def solve_wide_head(
+    tuner: Tuner, train: Labelled, held: Labelled, again: bool, scores: bool
+) -> None:
     """Ridge regression, or for classes a support vector machine, on all of `train`. If `again`,
-    the held-out rows join in at the end."""
+    the held-out rows join in at the end. If `scores`, the card first gets their score."""
     problem = _Problem(tuner, train)
     problem.learn_from(train)
     codes, truth = problem.coded(held), problem.wanted(held)
@@ -36,7 +38,8 @@ def solve_wide_head(tuner: Tuner, train: Labelled, held: Labelled, again: bool) 
         least, best = error, penalty
     weights = problem.refined(problem.ridge(best), _FIRST_PASSES)
     outputs = _outputs(codes, weights)
-    record_scores(tuner, train, held, tuner.task.misses(outputs, held.targets))
+    if scores:
+        record_scores(tuner, train, held, tuner.task.misses(outputs, held.targets))
     stretch = 1.0
     if tuner.task.classes is not None:
         stretch = _USUAL_STRETCH * calibration(_USUAL_STRETCH * outputs, held.targets)

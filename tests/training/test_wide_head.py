@@ -33,6 +33,7 @@ def test_a_wide_regression_is_a_ridge_on_every_row(small_stack, digits, every_he
     expected = Ridge(codes.var(axis=0).sum()).fit(codes, y).predict(codes)
     np.testing.assert_allclose(model.predict(x), expected, atol=0.01)
     assert model.provenance.metrics["held-out rows"] > 300
+    assert not lz.finetune(small_stack, x, y, freeze=2, validation=0).provenance.metrics
 
 
 def test_a_wide_classifier_is_a_calibrated_support_vector_machine(
