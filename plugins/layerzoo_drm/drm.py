@@ -31,7 +31,7 @@ _MOST_RANGES = 1000
 _SHORTEST_RANGE = 128
 # Soft codes are scaled by each column's largest value. That is taken from at least this many rows,
 # of which at least this many use an average column.
-_ROWS_FOR_PEAKS, _ROWS_A_PEAK = 2**16, 256
+_ROWS_FOR_PEAKS, _ROWS_A_PEAK = 2**15, 256
 # What building holds at its peak.
 _COPIES_OF_THE_DICTIONARY, _BYTES_A_CENTRE = 6, 300
 
