@@ -49,6 +49,9 @@ class FineTuned(Model):
             shape = (sum(map(body.units, self.head.taps or [len(stages)])), self.head.outputs)
             self.kernel = self.add_weight(shape=shape, initializer="zeros", name="kernel")
             self.bias = self.add_weight(shape=shape[1:], initializer="zeros", name="bias")
+        if self.head.shortcut:
+            shape = (stages[0].record.input.columns, self.head.outputs)
+            self.shortcut = self.add_weight(shape=shape, initializer="zeros", name="shortcut")
 
     def predict(self, data: Any, **keras_options: Any) -> Any:
         """Probabilities in the order of `classes`, values in the targets' units, or rebuilt rows.
@@ -137,7 +140,8 @@ class FineTuned(Model):
         return max(super().working_bytes(ragged), 8 * self.head.outputs)
 
     def named_weights(self) -> dict[str, Variable]:
-        head = () if self.objective.decodes else (self.kernel, self.bias)
+        head = [] if self.objective.decodes else [self.kernel, self.bias]
+        head += [self.shortcut] if self.head.shortcut else []
         return super().named_weights() | {f"head.{weight.name}": weight for weight in head}
 
     def __repr__(self) -> str:
@@ -146,7 +150,10 @@ class FineTuned(Model):
     __str__ = __repr__
 
     def _predictions(self, x: Tensor) -> Tensor:
-        outputs = self.objective.present(self.read_out(self.below(x, len(self.stages))))
+        raw = self.read_out(self.below(x, len(self.stages)))
+        if self.head.shortcut:
+            raw += project(self.stages[0].prepare(x), self.shortcut)
+        outputs = self.objective.present(raw)
         if not self.objective.decodes:
             return outputs
         rows = self.stages[0].scaling.invert(outputs)

@@ -13,7 +13,7 @@ from sklearn.ensemble import ExtraTreesRegressor, RandomForestClassifier
 from layerzoo.training.kernels import KernelRidge, Shape
 from layerzoo.training.pool import Pool
 
-_FOREST = "a forest"
+_FOREST, _INPUT = "a forest", "the input"
 # The teachers that walk on the neighbour graph, with their steps. Thin clusters need long walks.
 _WALKS = {"short walks": 100, "long walks": 10_000}
 
@@ -41,17 +41,20 @@ class Advice(NamedTuple):
         shares: How much each teacher counted.
         follows_clusters: Whether the neighbour graph predicted the labels clearly best.
         left_out_error: The share of labels that the others would have got wrong.
+        slopes: The weights of the part of `outputs` that is linear in the pool's input.
     """
 
     outputs: np.ndarray
     shares: dict[str, float]
     follows_clusters: bool
     left_out_error: float
+    slopes: np.ndarray
 
 
 class _Opinion(NamedTuple):
     left_out: np.ndarray
     on_pool: Callable[[], np.ndarray]
+    slopes: Callable[[], np.ndarray] | None = None
 
 
 def advise(
@@ -71,11 +74,11 @@ def advise(
     opinions = {name: panel.opinion(name) for name in panel.teachers}
     weights = panel.weigh(opinions)
     if len(known) > _AUDITION_ROWS:
-        kernels = sorted(weights.keys() - {_FOREST}, key=lambda name: (-weights[name], name))
+        # A forest, or a weight for each of many columns, gains more from rows than auditions show.
+        hungry = _INPUT if pool.is_wide else _FOREST
+        others = sorted(weights.keys() - {hungry}, key=lambda name: (-weights[name], name))
         panel = _Panel(pool, codes, known, wanted, bool(classes), seed, panel.relevance)
-        # A forest gains more from many rows than the audition shows.
-        kept = kernels[:_KERNELS_KEPT] + [_FOREST] * (_FOREST in weights)
-        opinions = {name: panel.opinion(name) for name in kept}
+        opinions = {name: panel.opinion(name) for name in [*others[:_KERNELS_KEPT], hungry]}
         weights = panel.weigh(opinions)
     outputs = sum(w * opinions[name].on_pool() for name, w in weights.items() if w)
     outputs = np.zeros((len(pool.rows), wanted.shape[1])) + outputs
@@ -87,7 +90,10 @@ def advise(
     follows_clusters = bool(classes) and panel.graph_wins(opinions)
     left_out = np.tensordot([*weights.values()], [each.left_out for each in opinions.values()], 1)
     error = float(np.mean(left_out.argmax(axis=1) != wanted.argmax(axis=1)))
-    return Advice(outputs.astype("float32"), shares, follows_clusters, error)
+    slopes = np.zeros((pool.input.shape[1], wanted.shape[1]), "float32")
+    if _INPUT in opinions and (linear := opinions[_INPUT].slopes):
+        slopes += weights[_INPUT] * linear()
+    return Advice(outputs.astype("float32"), shares, follows_clusters, error, slopes)
 
 
 class _Panel:
@@ -112,7 +118,7 @@ class _Panel:
         # The only example of a class can never be predicted from the others.
         self._judged = wanted @ wanted.sum(axis=0) > 1 if classifies else np.ones(len(known), bool)
         self._kernels: dict[str, tuple[Shape, Callable[[], Any]]] = {
-            "the input": ("linear", lambda: pool.input),
+            _INPUT: ("linear", lambda: pool.input),
             "the codes": ("linear", lambda: codes),
         }
         for name, steps in _WALKS.items():
@@ -137,7 +143,7 @@ class _Panel:
             return self._forest()
         shape, view = self._kernels[teacher]
         ridge = KernelRidge(shape, view()[self._known], self._wanted, self._judged)
-        return _Opinion(ridge.left_out, lambda: ridge.predict(view()))
+        return _Opinion(ridge.left_out, lambda: ridge.predict(view()), ridge.slopes)
 
     def weigh(self, opinions: dict[str, _Opinion]) -> dict[str, float]:
         """The weights, none below zero, under which left-out rows are predicted best."""

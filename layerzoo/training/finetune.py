@@ -16,7 +16,6 @@ from layerzoo.errors import LayerzooError
 from layerzoo.files import PathLike
 from layerzoo.layers.hints import hints_of
 from layerzoo.models.finetuned import FineTuned, encoder_of
-from layerzoo.models.inputs import finite_check
 from layerzoo.models.lineage import commands_for, parent_of
 from layerzoo.models.model import Model
 from layerzoo.models.span import spans
@@ -25,7 +24,8 @@ from layerzoo.models.targets import ClassWeight, infer_task, known_labels
 from layerzoo.models.tasks import TASKS, Task
 from layerzoo.options import Natural, Rate, check_value
 from layerzoo.records import DATA, LABELS, Architecture, Provenance, TaskName
-from layerzoo.training.learnable import check_learnable
+from layerzoo.training.learnable import learnable_rows
+from layerzoo.training.pool import is_wide
 from layerzoo.training.resuming import Checkpoints
 from layerzoo.training.settings import settings_for, wants_teachers
 from layerzoo.training.teaching import Course, can_teach, lesson_size
@@ -102,10 +102,7 @@ def finetune(
     given = as_model(stack)
     source = encoder_of(given)
     dataset = source.read(x, label, id, None if y is x else y, **reading)
-    summary = summarise_input(dataset, rows := source.rows_of(dataset))
-    if source.architecture.inputs.kind == "counts":
-        finite_check(dataset, counts=True)(summary.low[None], 0)
-    check_learnable(source, dataset, summary)
+    rows, summary = learnable_rows(source, dataset)
     name = check_value("task", "reconstruct" if y is x and not task else task, TaskName | None)
     kind = TASKS[name or infer_task(known_labels(dataset)[1])]
     objective = kind.for_data(dataset, source.architecture.inputs)
@@ -129,6 +126,7 @@ def finetune(
     taught = wants_teachers(teachers, possible, count < len(rows), frozen == source.depth, options)
     if taught and not random_start and _starts_with_a_funnel(source):
         frozen = max(frozen, 1)
+        objective.head = msgspec.structs.replace(objective.head, shortcut=True)
     size = lesson_size(rows) if taught else count
     settings = settings_for(source, objective.tuning, size, frozen, validation, taught, **options)
 
@@ -186,8 +184,10 @@ def _commands(given: Model, dataset: Dataset, validation: Any, asked: dict[str, 
 
 
 def _starts_with_a_funnel(stack: Stack) -> bool:
-    """Such a layer would take most of a student's time, and the teachers see little more."""
-    bottom = stack.stages[0]
+    """Such a layer would take most of a student's time. So it stays frozen, and a shortcut carries
+    what a linear teacher finds in the columns past it. On narrower rows, other teachers see more."""
+    if not is_wide((bottom := stack.stages[0]).record.input):
+        return False
     narrows = bottom.record.input.columns >= max(_FUNNEL_COLUMNS, _FUNNEL * bottom.width)
     return narrows and stack.depth > 1 and not bottom.output_profile.positions
 

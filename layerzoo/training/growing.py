@@ -5,19 +5,17 @@ from typing import Any, Literal
 
 from layerzoo.data import Dataset
 from layerzoo.data.columns import Header, Wanted, assign_roles, fold
-from layerzoo.data.summary import summarise_input
 from layerzoo.data.typed import from_table
 from layerzoo.errors import LayerzooError, abridge
 from layerzoo.layers.hints import hints_of
 from layerzoo.layers.protocol import PretrainableLayer, can_learn, trains_by_steps
 from layerzoo.models.finetuned import encoder_of
-from layerzoo.models.inputs import finite_check
 from layerzoo.models.model import Model
 from layerzoo.models.span import spans
 from layerzoo.models.stage import Stage
 from layerzoo.options import check_value
 from layerzoo.training.intake import Intake, take_in
-from layerzoo.training.learnable import check_learnable
+from layerzoo.training.learnable import learnable_rows
 from layerzoo.zoo.publishing import as_model, is_trained
 from layerzoo.zoo.store import is_stored
 
@@ -73,9 +71,7 @@ class Parent:
             return dataset, take_in(dataset, as_before if scaling == "auto" else scaling)
         if scaling != "auto":
             raise LayerzooError("A trained stack keeps its own scaling. Leave the scaling out.")
-        summary = summarise_input(dataset, rows := stack.rows_of(dataset))
-        finite_check(dataset, inputs.kind == "counts")(summary.low[None], 0)
-        check_learnable(stack, dataset, summary)
+        rows, summary = learnable_rows(stack, dataset)
         profile = dataclasses.replace(stack.stages[0].record.input, rows=len(rows))
         return dataset, Intake(inputs, rows, summary, inputs.kind, profile, slice(0))
 

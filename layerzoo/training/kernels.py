@@ -46,9 +46,13 @@ class KernelRidge:
         self.left_out = wanted - weights / diagonal[:, None]
         self._weights, self._bias = weights, mean - column_means @ weights
 
+    def slopes(self) -> np.ndarray:
+        """Of a linear kernel: the weight of each column in each output."""
+        return (self._x.T @ self._weights).astype("float32")
+
     def predict(self, x: Any) -> np.ndarray:
         if self._shape == "linear":
-            return x @ (self._x.T @ self._weights).astype("float32") + self._bias
+            return x @ self.slopes() + self._bias
         size, weights = _BLOCK_VALUES // len(self._x), self._weights.astype("float32")
         blocks = (self._placed(x[start : start + size]) for start in range(0, len(x), size))
         return np.vstack([self._kernel(block, self._x) @ weights for block in blocks]) + self._bias

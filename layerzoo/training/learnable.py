@@ -1,20 +1,23 @@
-"""Refusing to fine-tune where a column would be learnt from wrongly, or never."""
+"""Refusing to train a stack further where a column would be learnt from wrongly, or never."""
 
 import numpy as np
 
-from layerzoo.data import Dataset
+from layerzoo.data import Dataset, Rows
 from layerzoo.data.columns import Header, fold
-from layerzoo.data.summary import Summary
+from layerzoo.data.summary import Summary, summarise_input
 from layerzoo.data.words import find_levels
 from layerzoo.errors import LayerzooError, abridge
+from layerzoo.models.inputs import finite_check
 from layerzoo.models.stack import Stack
 
 # A column in which fewer of the rows differ from the rest has little to teach.
 _LEAST_VARYING = 0.02
 
 
-def check_learnable(stack: Stack, dataset: Dataset, summary: Summary) -> None:
-    """`summary` is of the rows as the stack's bottom stage gets them."""
+def learnable_rows(stack: Stack, dataset: Dataset) -> tuple[Rows, Summary]:
+    """The rows as a trained stack's bottom stage gets them, and their summary, once checked."""
+    summary = summarise_input(dataset, rows := stack.rows_of(dataset))
+    finite_check(dataset, stack.architecture.inputs.kind == "counts")(summary.low[None], 0)
     features = [c.name for c in stack.schema.features] if stack.schema else dataset.names or []
     if dataset.id_name and fold(dataset.id_name) in map(fold, features):
         raise LayerzooError(
@@ -29,6 +32,7 @@ def check_learnable(stack: Stack, dataset: Dataset, summary: Summary) -> None:
             "constant or empty in pretraining, so the stack cannot use it. Pretrain on rows in "
             f"which it varies{repair}."
         )
+    return rows, summary
 
 
 def _unused_columns(stack: Stack, dataset: Dataset) -> list[str]:

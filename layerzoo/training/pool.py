@@ -25,6 +25,10 @@ _MODES, _ROWS_A_MODE, _TOLERANCE = 100, 8, 0.01
 _FROM_NEIGHBOUR, _FROM_ANYWHERE = 0.35, 0.1
 
 
+def is_wide(profile: Profile) -> bool:
+    return profile.columns > (_MOST_BOUNDED_COLUMNS if profile.bounded else _MOST_COLUMNS)
+
+
 class Pool:
     """Real rows, and after them blends of neighbouring rows, which show a student what its
     teachers think between those. Each view has a row for all of them.
@@ -45,8 +49,7 @@ class Pool:
         self, real: Any, size: int, profile: Profile, scale: Callable[[Rows], Any], seed: int
     ) -> None:
         self.real, self._rng = real.shape[0], np.random.default_rng(seed)
-        widest = _MOST_BOUNDED_COLUMNS if profile.bounded else _MOST_COLUMNS
-        self.is_wide = profile.columns > widest or scipy.sparse.issparse(real)
+        self.is_wide = is_wide(profile) or scipy.sparse.issparse(real)
         self.rows, self.input = Rows(real), scale(Rows(real))
         if self.is_wide:
             sample = self.input[self._rng.permutation(self.real)[:_ROWS_FOR_COMPONENTS]]
@@ -58,10 +61,17 @@ class Pool:
         distances, self._neighbours = search.fit(points).kneighbors()
         self.spacing = float(distances[:, -1].mean() / (np.sqrt(points.var(axis=0).sum()) or 1))
         self._parents = np.arange(max(size, self.real)) % self.real
+        self._partners = self._parents.copy()
         if size > self.real:
-            blends = self._blends(real, self._parents[self.real :], profile)
+            choices = self._rng.integers(self._neighbours.shape[1], size=size - self.real)
+            self._partners[self.real :] = self._neighbours[self._parents[self.real :], choices]
+            blends = self._blends(real, profile)
             self.rows = Rows(_stacked(real, blends))
             self.input = _stacked(self.input, scale(Rows(blends)))
+
+    def apart_from(self, rows: np.ndarray) -> np.ndarray:
+        """The positions of all but these real rows and their blends, which nearly copy them."""
+        return np.flatnonzero(~np.isin([self._parents, self._partners], rows).any(axis=0))
 
     @functools.cached_property
     def components(self) -> np.ndarray:
@@ -110,9 +120,9 @@ class Pool:
         scale = (variance + 1e-6 * variance[0] + 1e-30) ** -0.25
         return normalize((self._pca.transform(rows) * scale)[:, :_LEADING_COMPONENTS])
 
-    def _blends(self, real: Any, parents: np.ndarray, profile: Profile) -> Any:
+    def _blends(self, real: Any, profile: Profile) -> Any:
+        parents, near = self._parents[self.real :], self._partners[self.real :]
         rng, count = self._rng, len(parents)
-        near = self._neighbours[parents, rng.integers(self._neighbours.shape[1], size=count)]
         if self.is_wide:
             share = rng.random(count, "float32") / 2
             weigh = scipy.sparse.diags_array

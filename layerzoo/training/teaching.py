@@ -74,15 +74,18 @@ class Course:
         """Learn from the labels that are `used`, and not from the pool's rows that are `unseen`.
         Returns the factor that would calibrate the outputs."""
         tuner, advice = self._tuner, self._advice(used)
-        seen = np.setdiff1d(np.arange(len(advice.outputs)), [] if unseen is None else unseen)
-        lesson = self._all._replace(targets=advice.outputs).subset(seen)
+        seen = self._pool.apart_from(np.zeros(0, int) if unseen is None else unseen)
+        tries = advice.follows_clusters and tuner.tunes_layers and self._pool.real > len(used)
+        lesson = self._lesson(advice, whole=tries).subset(seen)
         self._runs.append(tuner.imitate(lesson, "learning from teachers"))
-        if advice.follows_clusters and tuner.tunes_layers and self._pool.real > len(used):
+        if tries:
             real = lesson.subset(np.flatnonzero(seen < self._pool.real))
             self._try_consistency(real, self._labelled(used), held)
         if held is None:
             return 1.0
         outputs = tuner.outputs(held.rows)
+        if tuner.model.head.shortcut:
+            outputs += tuner.model.body.scaled(held.raw) @ np.asarray(tuner.model.shortcut)
         record_scores(tuner, self._labelled(used), held, tuner.task.misses(outputs, held.targets))
         return calibration(outputs, held.targets) if self._is_consistent else 1.0
 
@@ -106,11 +109,19 @@ class Course:
 
     def _teach_again(self, used: np.ndarray) -> None:
         """Few labels are too precious to leave out, so the student goes on with all of them."""
-        lesson = self._all._replace(targets=self._advice(used).outputs)
+        lesson = self._lesson(self._advice(used), whole=self._is_consistent)
         self._runs.append(self._tuner.imitate(lesson, "learning again with all labels"))
         if self._is_consistent:
             real = lesson.subset(np.arange(self._pool.real))
             self._try_consistency(real, self._labelled(used), None)
+
+    def _lesson(self, advice: Advice, whole: bool) -> Labelled:
+        """What the layers must learn. A shortcut takes over the part that is linear in the input,
+        unless the layers need the `whole` answer, as consistency does."""
+        if whole or not self._tuner.model.head.shortcut:
+            return self._all._replace(targets=advice.outputs)
+        self._tuner.model.shortcut.assign(advice.slopes)
+        return self._all._replace(targets=advice.outputs - self._pool.input @ advice.slopes)
 
     def _advice(self, used: np.ndarray) -> Advice:
         model, known, targets = self._tuner.model, self._known[used], self._targets[used]

@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 import layerzoo as lz
 from layerzoo.training import committee, kernels, teaching
+from layerzoo.training.pool import Pool
 from layerzoo.training.tuner import Tuner
 from tests.helpers import P_LABELS, P
 
@@ -163,6 +164,34 @@ def test_sparse_counts_are_regressed_on_with_several_targets(rng):
     model = lz.finetune(stack, x, y, epochs=3)
     assert metrics.r2_score(100 * topics[60:, :2], model.predict(x[60:])) > 0.8
     np.testing.assert_array_equal(np.asarray(model.body[0].kernel), np.asarray(stack[0].kernel))
+
+
+@pytest.mark.parametrize("columns", [600, 1200])
+def test_a_column_that_a_funnel_drops_is_still_learnt(rng, columns):
+    x = rng.normal(size=(900, columns)) * np.where(np.arange(columns) < 8, 2, 0.1)
+    x[:, -1] *= 10
+    y = x[:, -1] > 0
+    stack = lz.pretrain(["pca:units=4", "dae:units=8,epochs=1"], x[:400], scaling="none")
+    options = {"teachers": True, "epochs": 3, "learning_rate": 0.05}
+    model = lz.finetune(stack, x[:400], y[:400], validation=(x[400:], y[400:]), **options)
+    assert model.head.shortcut == (columns == 1200)
+    accuracy = (model.classify(x[400:]) == y[400:]).mean()
+    assert accuracy > 0.8
+    assert model.provenance.metrics["held-out accuracy"] == pytest.approx(accuracy)
+    stored = lz.zoo.load(lz.zoo.publish(model, "m"))
+    np.testing.assert_array_equal(stored.predict(x), model.predict(x))
+
+
+@pytest.mark.parametrize("columns", [3, 1200])
+def test_no_blend_of_a_held_out_row_is_taught(rng, columns):
+    x, held = rng.normal(size=(60, columns)).astype("float32"), np.arange(10)
+    x[held, 0] = 5  # Enough to tell them by, and little enough to leave them other neighbours.
+    x[10:, 0] = 0
+    pool = Pool(x, 1200, lz.Profile(60, columns), lambda rows: rows.dense(slice(None)), 0)
+    marked, taught = pool.input[:, 0] > 0, pool.apart_from(held)
+    # A narrow blend also takes a few cells from any row at all.
+    assert marked[taught].mean() <= (0.03 if columns == 3 else 0) < 0.1 < marked.mean()
+    assert len(taught) > 600
 
 
 def test_only_the_best_teachers_go_on_to_many_labels(small_stack, digits, monkeypatch):
