@@ -6,6 +6,7 @@ Set KERAS_BACKEND=jax to measure the other backend.
 import functools
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 import time
@@ -182,6 +183,11 @@ def command_line():
     header("Command", "Seconds", "Beyond importing Keras")
     row("import layerzoo", seconds("-c", "import layerzoo", repeats=5), "")
     row("layerzoo --help", seconds("-m", "layerzoo", "--help", repeats=5), "")
+    (faulty := home().root / "faulty.csv").write_text("a,b\n1,2\n3,inf\n4,5\n")
+    for title, file in (("a missing file", "missing.csv"), ("a faulty cell", faulty)):
+        command = [sys.executable, "-m", "layerzoo", "pretrain", file, "--name", "m"]
+        refused = functools.partial(subprocess.run, command, capture_output=True)
+        row(f"pretrain, refusing {title}", median_seconds(refused, 5), "")
     row("import keras", keras := seconds("-c", "import keras", repeats=2), "")
     commands = [
         f"pretrain digits {layer} --name m" for layer in ("drm", "pca", "rbm", "dae", "rfn")

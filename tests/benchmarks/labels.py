@@ -1,5 +1,7 @@
 """The scoreboard's jobs with labels: `auto` and fine-tuning by default, beside scikit-learn."""
 
+import time
+
 import numpy as np
 import pandas as pd
 import scipy.sparse
@@ -24,9 +26,13 @@ def score(real, said):
 
 
 def ours(real, few, control=False):
-    """The control starts at random, and sees the labelled rows alone."""
-    stack, scores = lz.pretrain("auto", real.x), []
+    """The control starts at random, and sees the labelled rows alone. The seconds cover
+    pretraining and one fine-tuning."""
+    start = time.perf_counter()
+    stack, rows = lz.pretrain("auto", real.x), []
+    pretraining = time.perf_counter() - start
     for known in draws(real, few):
+        start = time.perf_counter()
         if control:
             x = real.x.iloc[known] if isinstance(real.x, pd.DataFrame) else real.x[known]
             model = lz.finetune(stack, x, real.y[known], task=real.task, random_start=True)
@@ -34,9 +40,24 @@ def ours(real, few, control=False):
             y = np.full(len(real.y), None if real.task == "classify" else np.nan)
             y[known] = real.y[known]
             model = lz.finetune(stack, real.x, y, task=real.task)
+        seconds = pretraining + time.perf_counter() - start
         answer = model.classify if real.task == "classify" else model.predict
-        scores.append(score(real, answer(real.new)))
-    return {"score": np.mean(scores)}
+        rows.append({"score": score(real, answer(real.new)), "seconds": seconds})
+        if real.task == "classify" and not control:
+            linear = peer_models(real)["linear"].fit(real.prepared[0][known], real.y[known])
+            rows[-1] |= {
+                "log loss": log_loss(real, model.classes, model.predict(real.new)),
+                "log loss of logistic regression": log_loss(
+                    real, linear.classes_, linear.predict_proba(real.prepared[1])
+                ),
+            }
+    return pd.DataFrame(rows).mean().to_dict()
+
+
+def log_loss(real, classes, probabilities):
+    """On the new rows whose class has a label."""
+    is_right = real.truth[:, None] == np.asarray(classes, str)
+    return -np.log(np.maximum(probabilities[is_right], 1e-15)).mean()
 
 
 def peer_models(real):

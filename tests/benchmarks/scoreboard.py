@@ -1,4 +1,4 @@
-"""layerzoo's defaults beside its peers, on real data. A higher score is always better.
+"""layerzoo's defaults beside its peers, on real data. A higher score is better.
 
 Each part is a `Job`. LAYERZOO_BENCHMARK_SETS names some of the sets, and LAYERZOO_BENCHMARK_SPLIT
 another split than 0, which is for reporting only. If the data folder has a `peers.json`, as
@@ -27,6 +27,7 @@ from tests.benchmarks.common import five_nearest, header, row
 from tests.benchmarks.real_sets import folder, real_sets
 
 NEIGHBOURS, SHAPE_ROWS = 15, 700
+_SCORES = {"classify": "accuracy", "regress": "R²"}
 
 
 class Job(NamedTuple):
@@ -118,12 +119,14 @@ def report(name):
     warnings.filterwarnings("ignore", module="sklearn|umap")
     job, split = JOBS[name], int(os.environ.get("LAYERZOO_BENCHMARK_SPLIT", "0"))
     file = folder() / "peers.json"
-    recorded = json.loads(file.read_text()).get(name, {}) if file.exists() and not split else {}
+    recorded = json.loads(file.read_text()) if file.exists() and not split else {}
+    recorded = recorded.get(name.removesuffix("-control"), {})
     tables = {}
     for real in real_sets(job.tasks, split, os.environ.get("LAYERZOO_BENCHMARK_SETS", "").split()):
         methods = (recorded.get(real.name) or job.peers(real)) | {"layerzoo": job.ours(real)}
         for measure, scores in pd.DataFrame(methods).iterrows():
-            tables.setdefault(measure, {})[real.name] = scores
+            title = _SCORES[real.task] if measure == "score" else measure
+            tables.setdefault(title, {})[real.name] = scores.dropna()
     for measure, columns in tables.items():
         table = pd.DataFrame(columns).T
         table.loc["mean"] = table.mean()
