@@ -185,7 +185,7 @@ def _commands(given: Model, dataset: Dataset, validation: Any, asked: dict[str, 
 
 def _starts_with_a_funnel(stack: Stack) -> bool:
     """Such a layer would take most of a student's time. So it stays frozen, and a shortcut carries
-    what a linear teacher finds in the columns past it. On narrower rows, other teachers see more."""
+    what a linear teacher finds in the columns past it. On narrower rows, others see more."""
     if not is_wide((bottom := stack.stages[0]).record.input):
         return False
     narrows = bottom.record.input.columns >= max(_FUNNEL_COLUMNS, _FUNNEL * bottom.width)
