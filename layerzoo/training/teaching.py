@@ -22,6 +22,10 @@ _REACH = 0.24
 # It forgets the labels, and so should get about as many wrong as the teachers do on left-out rows.
 # With this share more, it has gone astray.
 _SLACK = 0.03
+# Of many labels, the held-out ones add little, and so get this share of a lesson's epochs.
+_SHORT_LESSON = 1 / 3
+# Teachers take time in the cube of the labels. So with many, those held out are lost, and are few.
+_MOST_LABELS_TAUGHT_TWICE, _MOST_HELD_OUT = 4000, 300
 
 
 def can_teach(labels: int, outputs: int, rows: Rows) -> bool:
@@ -58,15 +62,19 @@ class Course:
         tuner, everything = self._tuner, np.ones(len(self._known), bool)
         if isinstance(validation, Labelled):
             factor = self._teach(everything, validation)
-        elif not (held := hold_out(tuner, self._targets, len(everything), validation)).any():
+        elif not (held := self._held_out(validation)).any():
             factor = self._teach(everything, None)
         else:
             factor = self._teach(~held, self._labelled(held), self._known[held])
-            if validation is None and len(everything) < FEW_ROWS:
+            most = FEW_ROWS if self._pool.is_wide else _MOST_LABELS_TAUGHT_TWICE
+            if validation is None and len(everything) < most:
                 self._teach_again(everything)
         # The teachers are calibrated, and so is their student until it sharpens its own answers.
         tuner.scale_outputs(factor if self._is_consistent else 1.0)
         return self._runs
+
+    def _held_out(self, share: float | None) -> np.ndarray:
+        return hold_out(self._tuner, self._targets, len(self._known), share, _MOST_HELD_OUT)
 
     def _teach(
         self, used: np.ndarray, held: Labelled | None, unseen: np.ndarray | None = None
@@ -108,9 +116,10 @@ class Course:
             tuner.model.assign(weights)
 
     def _teach_again(self, used: np.ndarray) -> None:
-        """Few labels are too precious to leave out, so the student goes on with all of them."""
+        """Labels are too precious to leave out, so the student goes on with all of them."""
         lesson = self._lesson(self._advice(used), whole=self._is_consistent)
-        self._runs.append(self._tuner.imitate(lesson, "learning again with all labels"))
+        share = 1.0 if len(used) < FEW_ROWS else _SHORT_LESSON
+        self._runs.append(self._tuner.imitate(lesson, "learning again with all labels", share))
         if self._is_consistent:
             real = lesson.subset(np.arange(self._pool.real))
             self._try_consistency(real, self._labelled(used), None)

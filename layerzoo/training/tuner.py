@@ -114,10 +114,10 @@ class Tuner:
         run, epoch = self._descend(loss, train, self.settings, "fine-tuning", stopping, stop_after)
         return Fit(run, epoch, stopping.without_hindsight() if stopping else np.zeros(0))
 
-    def imitate(self, lesson: Labelled, title: str) -> Run:
-        """`fit`, where the targets are a teacher's raw outputs."""
+    def imitate(self, lesson: Labelled, title: str, share: float = 1.0) -> Run:
+        """`fit` for a share of the epochs, where the targets are a teacher's raw outputs."""
         self._solve_head(lesson, None)
-        return self._descend(self._noisy(self.task.imitation), lesson, self.settings, title)[0]
+        return self._descend(self._noisy(self.task.imitation), lesson, self._for(share), title)[0]
 
     def make_consistent(self, lesson: Labelled, reach: float) -> Run:
         """Train a classifier to give its own answers, sharpened, on rows that are moved to change
@@ -141,9 +141,11 @@ class Tuner:
 
             return disagreement(worsen(batch[0], disagreement, reach))
 
-        epochs = _LESSONS_OF_CONSISTENCY * self.settings.epochs
-        settings = msgspec.structs.replace(self.settings, epochs=epochs)
-        return self._descend(loss, lesson, settings, "consistency")[0]
+        return self._descend(loss, lesson, self._for(_LESSONS_OF_CONSISTENCY), "consistency")[0]
+
+    def _for(self, lessons: float) -> Settings:
+        epochs = math.ceil(lessons * self.settings.epochs)
+        return msgspec.structs.replace(self.settings, epochs=epochs)
 
     def _descend(
         self,

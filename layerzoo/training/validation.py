@@ -47,10 +47,15 @@ def fit_on_labels(tuner: Tuner, everything: Labelled, validation: Labelled | flo
 
 
 def hold_out(
-    tuner: Tuner, targets: np.ndarray | None, rows: int, share: float | None
+    tuner: Tuner,
+    targets: np.ndarray | None,
+    rows: int,
+    share: float | None,
+    most: int = _MOST_HELD_OUT,
 ) -> np.ndarray:
-    """A share of each class, rounded down, so that a class with one example keeps it."""
-    usual = _SHARE_OF_FEW if rows < FEW_ROWS else min(_SHARE, _MOST_HELD_OUT / rows)
+    """A share of each class, rounded down, so that a class with one example keeps it. Of many
+    rows, the default share takes no more than `most`."""
+    usual = _SHARE_OF_FEW if rows < FEW_ROWS else min(_SHARE, most / rows)
     groups = tuner.task.groups(targets, rows)
     by_group = np.lexsort((np.random.default_rng(tuner.settings.seed).random(rows), groups))
     held = np.zeros(rows, bool)
