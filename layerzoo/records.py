@@ -78,9 +78,9 @@ class Head(Struct, frozen=True):
     Attributes:
         flat: Whether the targets were a 1-D array.
         taps: The depths whose codes the head reads side by side, if not just the top's.
-        shortcut: Whether a linear function of the scaled input is added to its outputs.
         names: The name of each target, if they have names.
         origin: What is added to the outputs in float64, if float32 would blur them.
+        shortcut: Whether a linear function of the scaled input is added to its outputs.
     """
 
     task: TaskName
@@ -88,9 +88,9 @@ class Head(Struct, frozen=True):
     classes: list[bool | int | float | str] | None = None
     flat: bool = False
     taps: list[int] = []
-    shortcut: bool = False
     names: list[str] = []
     origin: list[float] | None = None
+    shortcut: bool = False
 
 
 class Architecture(Struct, frozen=True):
