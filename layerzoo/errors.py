@@ -20,6 +20,10 @@ def unknown(what: str, name: object, known: Iterable[str]) -> LayerzooError:
     return LayerzooError(f"Unknown {what} {name!r}.{hint}{listing}")
 
 
+def no_rows(source: str) -> LayerzooError:
+    return LayerzooError(f"{source} has no rows. Give at least one example.")
+
+
 def abridge(names: Iterable[object], most: int = 20) -> str:
     """A list for a message, cut short if it is long."""
     shown = [str(name) for name in names]

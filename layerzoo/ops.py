@@ -124,8 +124,10 @@ def sum_of_squares(x: Tensor | SparseBatch, axis: int) -> Tensor:
     return x.sum(axis, squared=True) if isinstance(x, SparseBatch) else ops.sum(x * x, axis)
 
 
-def densify(codes: SparseCodes, columns: int) -> Tensor:
-    """Sparse codes as a dense matrix."""
+def densify(codes: SparseCodes | Tensor, columns: int) -> Tensor:
+    """Sparse codes as a dense matrix. Dense codes stay as they are."""
+    if not isinstance(codes, SparseCodes):
+        return codes
     rows = ops.shape(codes.indices)[0]
     positions = ops.broadcast_to(ops.arange(rows, dtype="int32")[:, None], ops.shape(codes.indices))
     cells = ops.reshape(ops.stack([positions, codes.indices], axis=-1), (-1, 2))

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 import msgspec
 import numpy as np
 
-from layerzoo.engine.limits import MAX_UNITS
 from layerzoo.errors import LayerzooError, unknown
+from layerzoo.limits import MAX_UNITS
 
 __all__ = ["Count", "Natural", "NonNegative", "Positive", "Rate", "Share", "Units"]
 

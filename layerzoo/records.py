@@ -11,6 +11,7 @@ from layerzoo.profile import Profile
 from layerzoo.schema import Schema
 
 Scalar = bool | int | float | str | None
+DataKind = Literal["intensities", "counts", "measurements"]
 TaskName = Literal["classify", "regress", "reconstruct"]
 
 # The curve that holds the time of each epoch.
@@ -48,7 +49,7 @@ class Inputs(Struct, frozen=True):
     origin: list[float] | None = None
     dtype: Literal["float32", "float64"] = "float32"
     schema: Schema | None = None
-    kind: Literal["intensities", "counts", "measurements"] | None = None
+    kind: DataKind | None = None
 
 
 class StageRecord(Struct, frozen=True):
@@ -91,6 +92,10 @@ class Head(Struct, frozen=True):
     names: list[str] = []
     origin: list[float] | None = None
     shortcut: bool = False
+
+    @property
+    def finds_clusters(self) -> bool:
+        return self.names == [CLUSTER]
 
 
 class Architecture(Struct, frozen=True):

@@ -27,7 +27,7 @@ from layerzoo.layers.specs import format_spec, parse_spec
 from layerzoo.models.model import Model
 from layerzoo.options import check_options, plain
 from layerzoo.records import TaskName
-from layerzoo.zoo.names import Ref
+from layerzoo.zoo.names import Ref, is_versioned
 from layerzoo.zoo.publishing import is_trained
 
 _BLOCK_ROWS = 64
@@ -183,7 +183,7 @@ class _StackPredictor(_StackEstimator):
         return clone(copy.copy(self).set_params(layers=None)).set_params(layers=self.layers)
 
     def _stack(self, X: Any, seed: int) -> Any:
-        is_named = isinstance(self.layers, str) and "@" in self.layers.partition(":")[0]
+        is_named = isinstance(self.layers, str) and is_versioned(self.layers)
         if is_named or isinstance(self.layers, Model | Ref):
             return self.layers
         return lz.pretrain(self.layers, X, seed=seed)

@@ -10,7 +10,7 @@ from layerzoo.data.sources import with_labels
 from layerzoo.errors import LayerzooError
 from layerzoo.models.finetuned import FineTuned, encoder_of
 from layerzoo.models.model import Model
-from layerzoo.records import CLUSTER, TaskName
+from layerzoo.records import TaskName
 from layerzoo.zoo.names import Ref
 from layerzoo.zoo.publishing import as_model
 
@@ -74,5 +74,5 @@ def _read(model: Model, name: str, data: Any, **reading: Any) -> Dataset:
 def _predicts(model: FineTuned, task: TaskName | None, dataset: Dataset) -> bool:
     """Whether the model was taught these labels, as far as their names show."""
     taught, given = model.architecture.inputs.labels, list(dataset.label_names)
-    is_other = bool(taught and given and taught != given) or model.head.names == [CLUSTER]
+    is_other = bool(taught and given and taught != given) or model.head.finds_clusters
     return model.task == task and dataset.labels is not None and not is_other

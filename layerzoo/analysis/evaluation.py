@@ -20,13 +20,12 @@ from layerzoo.models.targets import infer_task, known_labels
 from layerzoo.models.tasks import squared_errors
 from layerzoo.options import Count, check_value
 from layerzoo.records import TaskName
+from layerzoo.training.scoring import ROW_LENGTH
 from layerzoo.zoo.names import Ref
 from layerzoo.zoo.publishing import as_model
 
 # Past this many columns a logistic probe takes minutes, and a ridge probe stands in.
 _WIDEST_LOGISTIC = 4096
-# Codes are scaled to this length, that of 64 standardised columns, which suits the probe's penalty.
-_ROW_LENGTH = 8
 
 
 def evaluate(
@@ -156,7 +155,7 @@ def _scores(
     else:
         # One scale for all columns: distances keep their proportions, and the penalty its meaning.
         codes = codes - codes.mean(axis=0, dtype="float64").astype("float32")
-        codes = codes / (np.sqrt(codes.var(axis=0).sum()) / _ROW_LENGTH or 1)
+        codes = codes / (np.sqrt(codes.var(axis=0).sum()) / ROW_LENGTH or 1)
     train = slice(test.stop, None)
     wide, k = codes.shape[1] > _WIDEST_LOGISTIC, min(5, len(labels) // 2)
     if task == "regress":

@@ -11,7 +11,7 @@ import pandas as pd
 
 from layerzoo.data import Dataset, Rows
 from layerzoo.data.writers import inert
-from layerzoo.display import printable
+from layerzoo.display import text_table
 from layerzoo.errors import LayerzooError
 from layerzoo.files import PathLike, replacing
 from layerzoo.models.stack import Stack
@@ -72,9 +72,8 @@ class Explanation(Sequence[Unit]):
         for unit in self:
             numbers = (str(unit.number), "" if unit.like is None else str(unit.like))
             lines.append((*numbers, f"{unit.share:.0%}", unit.label_text(1), unit.column_text()))
-        columns = [list(map(printable, c)) for c in zip(*lines, strict=True) if any(c[1:])]
-        padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
-        return "\n".join("  ".join(line).rstrip() for line in zip(*padded, strict=True))
+        filled = [column for column in zip(*lines, strict=True) if any(column[1:])]
+        return text_table(list(zip(*filled, strict=True)))
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each unit."""

@@ -126,7 +126,7 @@ def _saved(figure: Figure, out: PathLike | None) -> Figure:
 
 
 def _is_clustering(model: Model) -> bool:
-    return isinstance(model, FineTuned) and model.head.names == [CLUSTER]
+    return isinstance(model, FineTuned) and model.head.finds_clusters
 
 
 def _feature_named(stack: Stack, label: Any) -> int | None:

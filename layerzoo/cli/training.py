@@ -28,7 +28,7 @@ from layerzoo.cli.common import (
     tell,
 )
 from layerzoo.startup import import_with_keras
-from layerzoo.zoo.names import check_name
+from layerzoo.zoo.names import check_name, is_versioned
 from layerzoo.zoo.store import home, is_stored, writable
 
 app = typer.Typer()
@@ -317,7 +317,7 @@ def _data_for(bottom: str, data: str, options: dict[str, Any]) -> tuple[Any, dic
     Args:
         bottom: A layer or a model. Only the plugins can tell which, and they need Keras.
     """
-    if "@" in bottom.partition(":")[0]:
+    if is_versioned(bottom):
         return read_early(data, like=inputs_of(bottom), **options), {}
     if Path(data).expanduser().is_dir():
         return data, options  # The size of its images depends on the layers.

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from layerzoo.data.table import Table
 from layerzoo.errors import LayerzooError, abridge, unknown
 from layerzoo.records import Inputs
 from layerzoo.schema import Column
@@ -72,6 +73,10 @@ class Header:
         self._folded = defaultdict(list)
         for at, name in enumerate(names or ()):
             self._folded[fold(name)].append(at)
+
+    @classmethod
+    def of(cls, table: Table) -> "Header":
+        return cls(table.header, len(table.columns), table.source)
 
     def name(self, at: int) -> str:
         return self.names[at] if self.names else str(at)

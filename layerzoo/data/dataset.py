@@ -11,9 +11,9 @@ import scipy.sparse
 from layerzoo.data.columns import Wanted
 from layerzoo.data.rows import Rows
 from layerzoo.data.table import Table
-from layerzoo.engine.limits import check_columns
-from layerzoo.errors import LayerzooError
+from layerzoo.errors import LayerzooError, no_rows
 from layerzoo.layers.sparse import Entries
+from layerzoo.limits import check_columns
 from layerzoo.records import DATA
 from layerzoo.schema import Schema
 
@@ -94,7 +94,7 @@ def from_array(values: Any, name: str, **more: Any) -> Dataset:
     if not sparse:
         values = _numeric(values, name)
     if values.ndim == 0 or values.shape[0] == 0:
-        raise LayerzooError(f"{name} has no rows. Give at least one example.")
+        raise no_rows(name)
     shape = tuple(values.shape[1:]) or (1,)
     columns = math.prod(shape)
     if columns == 0:

@@ -35,7 +35,7 @@ def with_holes_filled(given: Any, dataset: Dataset, like: Inputs, cells: np.ndar
     if dataset.source is None:
         return np.where(holes, cells, known).astype(np.result_type(known, "float32"))
     table = dataset.source.rows()
-    header = Header(table.header, len(table.columns), table.source)
+    header = Header.of(table)
     positions = find_model_columns(header, assign_roles(header, dataset.source.wanted), like)
     frame = given.copy() if isinstance(given, pd.DataFrame) else _as_frame(table)
     for at, column, values, empty in zip(

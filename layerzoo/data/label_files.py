@@ -71,7 +71,7 @@ def _ways_to_name_rows(dataset: Dataset, table: Table, at: int) -> list[list[str
             ways.append(_keys(Cells(to_arrow(names))))
     if dataset.source and table.header and table.name(at):
         source = dataset.source.table
-        header = Header(source.header, len(source.columns), source.source)
+        header = Header.of(source)
         if header.is_named and header.has(table.name(at)):
             ways.append(_keys(source.columns[header.position(table.name(at))]))
     return ways
@@ -86,7 +86,7 @@ def _index_column(table: Table) -> int | None:
     """A first column that names the file's lines, and is no target."""
     if len(table.columns) == 1:
         return None
-    first, header = table.columns[0], Header(table.header, len(table.columns), table.source)
+    first, header = table.columns[0], Header.of(table)
     if assign_roles(header, Wanted()).id == 0:
         return 0
     parser = Parser(table)

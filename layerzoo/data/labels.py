@@ -11,7 +11,7 @@ from layerzoo.data.table import Cells, Table, among, matches, to_arrow
 from layerzoo.data.words import MISSING_VALUE, find_levels
 
 # Up to this many distinct numbers may well be the names of classes.
-_FEW_CLASSES = 20
+FEW_CLASSES = 20
 # A float64 cannot keep apart longer runs of digits, which are names.
 _LONG_DIGITS = "^[0-9]{16,}$"
 
@@ -45,10 +45,10 @@ def _labels_of(parser: Parser, at: int, told: str | None) -> np.ndarray:
         stored = cells.values.to_numpy()
         if stored.dtype.kind in "biuf" and not written:
             return stored
-        return _whole_if_possible(cells.numbers())
+        return whole_if_possible(cells.numbers())
     if told == "number" or (not told and _are_numbers(cells, written)):
         values = parser.numbers(at, guess_type(cells)[1])
-        return _whole_if_possible(values[parser.table.columns[at].codes])
+        return whole_if_possible(values[parser.table.columns[at].codes])
     levels = find_levels(cells)
     return np.array([*levels.names, None], object)[levels.positions[parser.table.columns[at].codes]]
 
@@ -60,7 +60,7 @@ def _are_numbers(cells: Cells, written: bool) -> bool:
     texts, counts = cells.texts.filter(filled), cells.counts[filled]
     if among(texts, ["true", "false"]).all() or matches(texts, _LONG_DIGITS).any():
         return False
-    whole, few = matches(texts, "^-?[0-9]+$"), len(texts) <= _FEW_CLASSES
+    whole, few = matches(texts, "^-?[0-9]+$"), len(texts) <= FEW_CLASSES
     words = matches(texts, r"[\pL+]") & ~matches(texts, "[0-9][eE][-+]?[0-9]|^[+]")
     if few and words.any() and (whole | words).all() and counts[words].min() > 1:
         return False  # They are classes such as 1, 2, 3 and "more".
@@ -69,6 +69,10 @@ def _are_numbers(cells: Cells, written: bool) -> bool:
     return bool(written or has_markers or words.any() or not (few or whole.all()))
 
 
-def _whole_if_possible(values: np.ndarray) -> np.ndarray:
-    whole = (values == np.rint(values)).all() and np.abs(values).max() < 2**63
-    return values.astype("int64") if whole else values
+def are_whole(values: np.ndarray) -> bool:
+    """Whether int64 can hold them."""
+    return bool((values == np.rint(values)).all() and np.abs(values).max() < 2**63)
+
+
+def whole_if_possible(values: np.ndarray) -> np.ndarray:
+    return values.astype("int64") if are_whole(values) else values

@@ -58,7 +58,7 @@ def resized(dataset: Dataset, size: Size, like: Inputs | None) -> Dataset:
     """Images in an array, at the size that is asked for, or in a model's size and colours."""
     shape = image_shape(dataset.shape)
     if not shape:
-        resized_nothing(size)
+        refuse_size(size)
         return dataset
     if like and takes_images(like):
         wanted = image_shape(like.shape)
@@ -79,7 +79,8 @@ def resized(dataset: Dataset, size: Size, like: Inputs | None) -> Dataset:
     return dataclasses.replace(dataset, rows=found.rows, shape=found.shape, names=None)
 
 
-def resized_nothing(size: Size) -> None:
+def refuse_size(size: Size) -> None:
+    """For data that is no images."""
     if size is not None:
         raise LayerzooError("Only images can be resized. Leave the image size out.")
 

@@ -14,7 +14,7 @@ from layerzoo.data.columns import TYPES, Wanted
 from layerzoo.data.dataset import Dataset, Source, from_array
 from layerzoo.data.label_files import labels_for
 from layerzoo.data.labels import labels_of_values
-from layerzoo.data.pixels import Size, resized, resized_nothing
+from layerzoo.data.pixels import Size, refuse_size, resized
 from layerzoo.data.readers import annotated, frames, images, matrix_market, tensorflow
 from layerzoo.data.table import Table
 from layerzoo.data.typed import from_table
@@ -127,7 +127,7 @@ def _dataset(source: Any, wanted: Wanted, image_size: Size) -> Dataset:
     found = _open(source, wanted, image_size)
     if not isinstance(found, Table):
         return _refit(resized(found, image_size, wanted.like), wanted)
-    resized_nothing(image_size)
+    refuse_size(image_size)
     if matrix := matrices.from_table_of_counts(found, wanted):
         return _refit(matrix, Wanted(like=wanted.like))
     return from_table(found, wanted)
@@ -138,7 +138,7 @@ def _is_empty(label: Any) -> bool:
 
 
 def _label_names(label: Any) -> list[str]:
-    """The columns or the file that `label` names. None, if it holds the labels themselves."""
+    """The columns or the file that `label` names. Empty if it holds the labels themselves."""
     if isinstance(label, str | os.PathLike | int):
         return [str(label)]
     is_list = isinstance(label, list | tuple) or type(label).__name__ == "Index"

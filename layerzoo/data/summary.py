@@ -10,7 +10,7 @@ import scipy.sparse
 
 from layerzoo.data.dataset import Dataset, check_finite
 from layerzoo.data.rows import Rows
-from layerzoo.engine.lookahead import map_ahead
+from layerzoo.lookahead import map_ahead
 
 # A sample this large gives medians and deviations well enough, in a tenth of a second.
 _SAMPLE_VALUES, _FEWEST_ROWS, _MOST_ROWS = 2**22, 32, 20_000

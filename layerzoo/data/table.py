@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from layerzoo.data import spool
-from layerzoo.engine.limits import check_columns
-from layerzoo.errors import LayerzooError
+from layerzoo.errors import no_rows
+from layerzoo.limits import check_columns
 
 
 class Cells:
@@ -110,7 +110,7 @@ class Table:
         cls, source: str, header: Sequence[str] | None, columns: Sequence[Any], **more: Any
     ) -> "Table":
         if not len(columns) or not len(columns[0]):
-            raise LayerzooError(f"{source} has no rows. Give at least one example.")
+            raise no_rows(source)
         check_columns(len(columns), source)
         more.setdefault("numbers", np.arange(len(columns[0])))
         names = None if header is None else list(header)

@@ -36,7 +36,7 @@ _EVERY_ROW = slice(None)
 
 def from_table(table: Table, wanted: Wanted) -> Dataset:
     """The schema is the model's, if the table is read for one. Otherwise it is decided here."""
-    header = Header(table.header, len(table.columns), table.source)
+    header = Header.of(table)
     roles, like = assign_roles(header, wanted), wanted.like
     matrix = _Matrix(parser := Parser(table, roles.formats))
     if like:

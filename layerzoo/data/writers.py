@@ -8,9 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
 import scipy.sparse
 
 from layerzoo.data.dataset import Dataset
+from layerzoo.data.numbers import is_number
 from layerzoo.data.spool import spool
 from layerzoo.data.table import to_arrow
 from layerzoo.data.untyped import columns_of_cells
@@ -73,7 +77,6 @@ def check_table_format(path: PathLike) -> str:
 
 def write_frame(frame: Any, path: PathLike) -> None:
     """`write` for a DataFrame, without its index."""
-    import pyarrow as pa
 
     def tables(text: Callable[[Any], Any]) -> Iterator[Any]:
         columns = [c if c.dtype.kind != "O" else list(map(text, c)) for _, c in frame.items()]
@@ -123,8 +126,6 @@ def _write_npz(output: Output, path: Path) -> None:
 
 
 def _tables(output: Output, text: Callable[[Any], Any]) -> Iterator[Any]:
-    import pyarrow as pa
-
     dataset, done = output.dataset, 0
     headings = (["label"] if output.classes is not None else []) + list(output.names)
     if dataset.ids is not None:
@@ -149,8 +150,6 @@ def _tables(output: Output, text: Callable[[Any], Any]) -> Iterator[Any]:
 
 def inert(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula. An apostrophe stops that."""
-    from layerzoo.data.numbers import is_number
-
     risky = isinstance(value, str) and (
         value.lstrip()[:1] in tuple("=+-@") or value[:1] in tuple("\t\r")
     )
@@ -158,28 +157,24 @@ def inert(value: Any) -> Any:
 
 
 def _write_text(tables_with: _Tables, path: Path) -> None:
-    import pyarrow.csv
-
     tables = tables_with(inert)
     first = next(tables)
-    options = pyarrow.csv.WriteOptions(delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
-    with pyarrow.csv.CSVWriter(path, first.schema, write_options=options) as writer:
+    options = pa.csv.WriteOptions(delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
+    with pa.csv.CSVWriter(path, first.schema, write_options=options) as writer:
         for table in itertools.chain([first], tables):
             writer.write_table(table)
 
 
 def _write_parquet(tables_with: _Tables, path: Path) -> None:
-    import pyarrow.parquet
-
     tables = tables_with(lambda value: value)
     group = [next(tables)]
-    with pyarrow.parquet.ParquetWriter(path, group[0].schema, use_dictionary=False) as writer:
+    with pa.parquet.ParquetWriter(path, group[0].schema, use_dictionary=False) as writer:
         for table in tables:
             if sum(map(len, group)) * table.num_columns > _ROW_GROUP_VALUES:
-                writer.write_table(pyarrow.concat_tables(group))
+                writer.write_table(pa.concat_tables(group))
                 group = []
             group.append(table)
-        writer.write_table(pyarrow.concat_tables(group))
+        writer.write_table(pa.concat_tables(group))
 
 
 _ARRAY_WRITERS = {".npy": _write_npy, ".npz": _write_npz}

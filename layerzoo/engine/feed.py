@@ -13,8 +13,8 @@ from keras import ops
 
 from layerzoo.engine.backends import backend
 from layerzoo.engine.device_memory import room_for_rows
-from layerzoo.engine.lookahead import map_ahead
 from layerzoo.layers.sparse import Entries
+from layerzoo.lookahead import map_ahead
 
 if TYPE_CHECKING:
     from layerzoo.data.rows import Index, Rows

@@ -13,8 +13,8 @@ import keras
 from layerzoo.engine.backends import backend
 from layerzoo.engine.device_memory import room_for_rows
 from layerzoo.engine.guard import guarded
-from layerzoo.engine.lookahead import map_ahead
 from layerzoo.engine.progress import progress_bar
+from layerzoo.lookahead import map_ahead
 
 if TYPE_CHECKING:
     from layerzoo.data import Rows

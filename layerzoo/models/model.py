@@ -18,12 +18,12 @@ from layerzoo.data.sources import with_labels
 from layerzoo.data.spool import ragged
 from layerzoo.display import html_table
 from layerzoo.engine.guard import FORKED, guarded, is_forked
-from layerzoo.engine.limits import check_memory
 from layerzoo.engine.rowwise import Rowwise
 from layerzoo.errors import LayerzooError
 from layerzoo.layers.protocol import Tensor
 from layerzoo.layers.sparse import Entries
 from layerzoo.layers.specs import format_spec
+from layerzoo.limits import check_memory
 from layerzoo.models.input_encoder import InputEncoder
 from layerzoo.models.inputs import encoded_rows, finite_check, read_for
 from layerzoo.models.stage import LayerClass, Stage

@@ -16,7 +16,6 @@ from keras import ops
 from layerzoo.data import Rows
 from layerzoo.errors import LayerzooError
 from layerzoo.layers.protocol import HasAnomaly, Tensor
-from layerzoo.layers.sparse import SparseCodes
 from layerzoo.layers.sparse_batch import SparseBatch
 from layerzoo.models.model import Model
 from layerzoo.models.stage import Stage
@@ -167,13 +166,13 @@ class Oddness:
         for at in self._stages[1:]:
             h = stages[at].call(h)
         for at in reversed(self._stages):
-            h = stages[at].decode(_dense(h, stages[at].width), scaled=at == first)
+            h = stages[at].decode(densify(h, stages[at].width), scaled=at == first)
         if isinstance(x, SparseBatch):  # ‖h − x‖² = ‖h‖² + Σ x (x − 2h), over the entries of x.
             rows, columns, values, _ = x.entries
             rebuilt = ops.take(ops.reshape(h, (-1,)), rows * x.width + columns)
             changes = x.with_values(values * (values - 2 * rebuilt))
             return Verdict(_dot(h, h) + changes.sum(axis=1), None)
-        errors = ops.square(h - _dense(x, stages[first].record.input.columns))
+        errors = ops.square(h - densify(x, stages[first].record.input.columns))
         if first:
             return Verdict(ops.sum(errors, axis=1), None)
         errors = errors * (1 - self._missing(cells))
@@ -246,10 +245,6 @@ class Oddness:
         assert self._model.input_encoder
         sources = np.array(self._model.input_encoder.sources)
         return ops.take(ops.cast(marks, "float32"), sources, axis=1)
-
-
-def _dense(x: Any, columns: int) -> Tensor:
-    return densify(x, columns) if isinstance(x, SparseCodes) else x
 
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:

@@ -260,8 +260,7 @@ class Stack(Model):
 
     @guarded()
     def call(self, inputs: Tensor) -> Tensor:
-        codes = self.encode(self._flat(inputs))
-        return densify(codes, self.units()) if isinstance(codes, SparseCodes) else codes
+        return densify(self.encode(self._flat(inputs)), self.units())
 
     def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
         return (input_shape[0], self.units())
@@ -285,8 +284,7 @@ class Stack(Model):
         assert self.input_encoder
         filled = cells
         for _ in range(_FILLING_ROUNDS):
-            h = self.encode(self.from_cells(filled))
-            h = densify(h, self.units()) if isinstance(h, SparseCodes) else h
+            h = densify(self.encode(self.from_cells(filled)), self.units())
             guesses = self.input_encoder.decode(self.decode(h), fill=True)
             filled = keras.ops.where(keras.ops.isnan(cells), guesses, cells)
         return filled

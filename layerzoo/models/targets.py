@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from layerzoo.data import Dataset
+from layerzoo.data.labels import FEW_CLASSES, are_whole, whole_if_possible
 from layerzoo.data.table import spelled, to_arrow
 from layerzoo.data.words import keys_of
 from layerzoo.errors import LayerzooError, abridge
@@ -14,8 +15,6 @@ from layerzoo.records import TaskName
 
 ClassWeight = Literal["balanced"] | Mapping[Any, float] | None
 
-# Up to this many distinct whole numbers are taken as classes.
-_FEW_CLASSES = 20
 _MOST_CLASSES = 100_000
 
 
@@ -52,15 +51,15 @@ def infer_task(labels: np.ndarray) -> TaskName:
     if labels.dtype.kind in "bU":
         return "classify"
     distinct = len(np.unique(labels))
-    if not _whole(labels) or (labels.ndim > 1 and distinct > 2):
+    if not are_whole(labels) or (labels.ndim > 1 and distinct > 2):
         return "regress"
-    if labels.ndim == 1 and distinct <= _FEW_CLASSES and (distinct < len(labels) or distinct <= 2):
+    if labels.ndim == 1 and distinct <= FEW_CLASSES and (distinct < len(labels) or distinct <= 2):
         return "classify"
     # Classes are numbered without gaps, and have several rows each.
     numbered = (
         distinct == float(labels.max()) - float(labels.min()) + 1 and distinct <= len(labels) / 2
     )
-    if labels.ndim == 1 and distinct > max(_FEW_CLASSES, len(labels) / 5) and not numbered:
+    if labels.ndim == 1 and distinct > max(FEW_CLASSES, len(labels) / 5) and not numbered:
         return "regress"
     raise LayerzooError(
         f"The labels take {distinct:,} whole values, so they could be classes or amounts. "
@@ -85,7 +84,7 @@ def classes_of(labels: np.ndarray) -> np.ndarray:
             "or regress."
         )
     # Missing labels turn whole numbers into floats.
-    return classes.astype("int64") if classes.dtype.kind in "iuf" and _whole(classes) else classes
+    return whole_if_possible(classes) if classes.dtype.kind in "iuf" else classes
 
 
 def positions_in(classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -128,7 +127,3 @@ def amounts(labels: np.ndarray) -> np.ndarray:
             "Regression needs numbers, and some labels are text. Correct them, or classify."
         )
     return labels.reshape(len(labels), -1).astype("float64")
-
-
-def _whole(labels: np.ndarray) -> bool:
-    return bool((labels == np.rint(labels)).all() and np.abs(labels).max() < 2**63)

@@ -10,9 +10,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-DEFAULT = "serving_default"
-# A model of a table has this signature, with an input for each column.
-RECORDS = "records"
+from layerzoo.zoo.names import DEFAULT, RECORDS
 
 # A row of more zeros than this would not fit on a line.
 _MOST_ZEROS_SPELT_OUT = 32

@@ -52,6 +52,8 @@ class Advice(NamedTuple):
 
 
 class _Opinion(NamedTuple):
+    """Only a teacher that is linear in the pool's input has `slopes`."""
+
     left_out: np.ndarray
     on_pool: Callable[[], np.ndarray]
     slopes: Callable[[], np.ndarray] | None = None
@@ -91,8 +93,9 @@ def advise(
     left_out = np.tensordot([*weights.values()], [each.left_out for each in opinions.values()], 1)
     error = float(np.mean(left_out.argmax(axis=1) != wanted.argmax(axis=1)))
     slopes = np.zeros((pool.input.shape[1], wanted.shape[1]), "float32")
-    if _INPUT in opinions and (linear := opinions[_INPUT].slopes):
-        slopes += weights[_INPUT] * linear()
+    for name, opinion in opinions.items():
+        if opinion.slopes:
+            slopes += weights[name] * opinion.slopes()
     return Advice(outputs.astype("float32"), shares, follows_clusters, error, slopes)
 
 
@@ -143,7 +146,8 @@ class _Panel:
             return self._forest()
         shape, view = self._kernels[teacher]
         ridge = KernelRidge(shape, view()[self._known], self._wanted, self._judged)
-        return _Opinion(ridge.left_out, lambda: ridge.predict(view()), ridge.slopes)
+        slopes = ridge.slopes if teacher == _INPUT else None
+        return _Opinion(ridge.left_out, lambda: ridge.predict(view()), slopes)
 
     def weigh(self, opinions: dict[str, _Opinion]) -> dict[str, float]:
         """The weights, none below zero, under which left-out rows are predicted best."""

@@ -110,7 +110,7 @@ def _refuse_new_columns(dataset: Dataset, stack: Model) -> None:
     if not (dataset.source and inputs.names):
         return
     table = dataset.source.table
-    header = Header(table.header, len(table.columns), table.source)
+    header = Header.of(table)
     met = {fold(name) for name in (*inputs.names, *(c.name for c in inputs.schema or ()))}
     others = map(header.name, assign_roles(header, dataset.source.wanted).others)
     if header.is_named and (new := [name for name in others if fold(name) not in met]):
@@ -125,7 +125,7 @@ def _with_its_own_schema(dataset: Dataset) -> Dataset:
     if not (dataset.source and dataset.schema):
         return dataset
     table, asked = dataset.source.rows(), dataset.source.wanted
-    header = Header(table.header, len(table.columns), table.source)
+    header = Header.of(table)
     present = [column for column in dataset.schema if header.has(column.name)]
     named = {*asked.named(), *dataset.label_names, dataset.id_name}
     ignored = [c.name for c in present if c.reason == "as asked" and c.name not in named]

@@ -7,7 +7,7 @@ import scipy.optimize
 import scipy.sparse
 import scipy.special
 
-from layerzoo.engine.limits import check_memory
+from layerzoo.limits import check_memory
 
 # More rows would take longer than the descent that follows needs to use them.
 MOST_ROWS = 3000

@@ -17,18 +17,13 @@ from layerzoo.layers.hints import InputRange
 from layerzoo.models.input_encoder import InputEncoder
 from layerzoo.models.inputs import describe_inputs, encoded_rows
 from layerzoo.models.precision import find_origin
-from layerzoo.models.scaling import (
-    MANY_COLUMNS,
-    Coefficients,
-    DataKind,
-    detect_kind,
-    fit_scaling,
-    in_unit_range,
-)
+from layerzoo.models.scaling import Coefficients
 from layerzoo.options import check_value
 from layerzoo.profile import Profile
-from layerzoo.records import Inputs
+from layerzoo.records import DataKind, Inputs
 from layerzoo.schema import Column, Schema
+from layerzoo.training.data_kind import MANY_COLUMNS, detect_kind
+from layerzoo.training.scales import fit_scaling, in_unit_range
 
 ScalingChoice = Literal["auto", DataKind, "none"]
 

@@ -45,7 +45,7 @@ def _unused_columns(stack: Stack, dataset: Dataset) -> list[str]:
     if not idle:
         return []
     table, wanted = dataset.source.rows(), dataset.source.wanted
-    header = Header(table.header, len(table.columns), table.source)
+    header = Header.of(table)
     set_aside = set(map(fold, [*wanted.named(), *dataset.label_names]))
 
     def varies(name: str) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from layerzoo.engine.limits import check_memory
+from layerzoo.limits import check_memory
 
 # Copying a triangle in strips of this many columns needs no second matrix.
 _STRIP = 512

@@ -15,7 +15,6 @@ import numpy as np
 
 from layerzoo.engine.backends import backend
 from layerzoo.engine.device_memory import check_device_memory
-from layerzoo.engine.limits import check_memory
 from layerzoo.errors import LayerzooError
 from layerzoo.layers import registry
 from layerzoo.layers.building import build_layer, config_of, seeded, seen_by
@@ -23,6 +22,7 @@ from layerzoo.layers.hints import hints_of
 from layerzoo.layers.protocol import PretrainableLayer, can_learn
 from layerzoo.layers.sparse import SparseCodes
 from layerzoo.layers.specs import parse_spec
+from layerzoo.limits import check_memory
 from layerzoo.models.stage import Stage
 from layerzoo.options import check_options
 from layerzoo.profile import Profile

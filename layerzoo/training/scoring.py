@@ -16,7 +16,7 @@ from layerzoo.training.tuner import Labelled, Tuner
 # so many values; with more weights than this it is a ridge regression and not a logistic one.
 _MOST_ROWS, _MOST_VALUES, _MOST_LOGISTIC_WEIGHTS = 20_000, 2**24, 50_000
 # Rows are scaled to this length, that of 64 standardised columns, which suits the usual penalty.
-_ROW_LENGTH = 8
+ROW_LENGTH = 8
 # The factor on the logits stays near 1 unless this many rows' worth of evidence moves it.
 _DOUBT, _LARGEST_FACTOR = 2.0, 20
 
@@ -61,7 +61,7 @@ def _linear_outputs(tuner: Tuner, train: Labelled, held: Labelled) -> np.ndarray
         return new @ kernel + bias
     mean = np.ravel(x.mean(axis=0))
     variance = (x.power(2) if scipy.sparse.issparse(x) else x**2).sum() / x.shape[0] - mean @ mean
-    scale = min(_ROW_LENGTH, x.shape[1] ** 0.5) / np.sqrt(max(variance, 1e-12), dtype="float32")
+    scale = min(ROW_LENGTH, x.shape[1] ** 0.5) / np.sqrt(max(variance, 1e-12), dtype="float32")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # Of slow convergence, or of many classes.
         model = linear_model.LogisticRegression().fit(scale * x, targets[:, 0].astype(int))

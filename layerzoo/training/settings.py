@@ -7,12 +7,12 @@ import msgspec
 
 from layerzoo.engine.gradients import Optimizer
 from layerzoo.errors import LayerzooError
-from layerzoo.models.scaling import MANY_COLUMNS
 from layerzoo.models.span import spans
 from layerzoo.models.stack import Stack
 from layerzoo.models.tasks import Tuning
 from layerzoo.options import Count, Natural, NonNegative, Positive, Rate, check_value
 from layerzoo.training import head
+from layerzoo.training.data_kind import MANY_COLUMNS
 
 _RATES = {"adam": 1e-3, "momentum": 0.01, "sgd": 0.1}
 # Few rows must not undo what pretraining found. From this many on, the rate grows with the rows.

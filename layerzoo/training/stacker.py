@@ -26,7 +26,7 @@ from layerzoo.layers.hints import hints_of
 from layerzoo.layers.protocol import PretrainableLayer
 from layerzoo.models import counts
 from layerzoo.models.lineage import commands_for, parent_of, spec_of
-from layerzoo.models.scaling import fit_scaling, method_of
+from layerzoo.models.scaling import method_of
 from layerzoo.models.span import Span, spans
 from layerzoo.models.stack import Stack
 from layerzoo.models.stage import Stage
@@ -36,6 +36,7 @@ from layerzoo.training import layer_training
 from layerzoo.training.growing import Reuse, goes_on, split_off_parent
 from layerzoo.training.intake import ScalingChoice, take_in
 from layerzoo.training.planning import Level, as_list, cuts_patches, plan
+from layerzoo.training.scales import fit_scaling
 
 
 def pretrain(

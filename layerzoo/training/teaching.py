@@ -91,9 +91,7 @@ class Course:
             self._try_consistency(real, self._labelled(used), held)
         if held is None:
             return 1.0
-        outputs = tuner.outputs(held.rows)
-        if tuner.model.head.shortcut:
-            outputs += tuner.model.body.scaled(held.raw) @ np.asarray(tuner.model.shortcut)
+        outputs = tuner.outputs(held)
         record_scores(tuner, self._labelled(used), held, tuner.task.misses(outputs, held.targets))
         return calibration(outputs, held.targets) if self._is_consistent else 1.0
 
@@ -102,7 +100,7 @@ class Course:
         tuner, weights = self._tuner, self._tuner.model.arrays()
 
         def misses(judges: Labelled) -> np.ndarray:
-            return tuner.task.misses(tuner.outputs(judges.rows), judges.targets)
+            return tuner.task.misses(tuner.outputs(judges), judges.targets)
 
         before = held and misses(held)
         run = tuner.make_consistent(lesson, min(_REACH, self._pool.spacing))

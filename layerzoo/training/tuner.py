@@ -85,8 +85,13 @@ class Tuner:
         codes = cache_codes(self._features.batches(rows, "head"), self.model.kernel.shape[0])
         return codes.block(slice(None))
 
-    def outputs(self, rows: Rows) -> np.ndarray:
-        return np.concatenate([batch[0] for batch in self._outputs.batches(rows, "validation")])
+    def outputs(self, examples: Labelled) -> np.ndarray:
+        """The model's raw outputs. A shortcut reads the rows below the cut."""
+        batches, model = self._outputs.batches(examples.rows, "validation"), self.model
+        outputs = np.concatenate([batch[0] for batch in batches])
+        if model.head.shortcut:
+            outputs += model.body.scaled(examples.raw) @ np.asarray(model.shortcut)
+        return outputs
 
     def scale_outputs(self, factor: float) -> None:
         for weight in (self.model.kernel, self.model.bias) if factor != 1 else ():

@@ -38,7 +38,7 @@ def fit_on_labels(tuner: Tuner, everything: Labelled, validation: Labelled | flo
     if validation.targets is not None:
         record_scores(tuner, train, validation, fit.misses)
     if tuner.task.classes is not None:
-        factor = calibration(tuner.outputs(validation.rows), validation.targets)
+        factor = calibration(tuner.outputs(validation), validation.targets)
     if again:
         tuner.model.assign(first_weights)
         tuner.fit(everything, None, stop_after=fit.epoch)

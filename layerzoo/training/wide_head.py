@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from layerzoo.data.spool import spool
-from layerzoo.engine.lookahead import map_ahead
 from layerzoo.engine.progress import progress_bar
+from layerzoo.lookahead import map_ahead
 from layerzoo.training.normal_equations import NormalEquations
 from layerzoo.training.scoring import calibration, record_scores
 from layerzoo.training.tuner import Labelled, Tuner

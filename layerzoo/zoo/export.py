@@ -20,8 +20,8 @@ from layerzoo.models.model import Model
 from layerzoo.models.oddness import scoring_stages
 from layerzoo.models.stack import Stack
 from layerzoo.records import Inputs
+from layerzoo.zoo.names import ANOMALY, DEFAULT, RECORDS
 
-DEFAULT, ANOMALY = "serving_default", "anomaly"
 WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
 
 _WARMUP_BATCHES = (1, 8)
@@ -57,7 +57,7 @@ def export(model: Model, folder: Path) -> None:
         specs = records.input_specs(schema)
         cells_of = tf.function(lambda inputs: records.cells_of(inputs, schema), autograph=False)
         by_column = endpoint(lambda inputs: serve(cells_of(inputs)), specs)
-        for name in (DEFAULT, records.RECORDS):
+        for name in (DEFAULT, RECORDS):
             endpoints.setdefault(name, by_column)
             requests.setdefault(name, partial(records.example, schema))
     if isinstance(model, Stack) and scoring_stages(model.stages):
@@ -74,7 +74,7 @@ def export(model: Model, folder: Path) -> None:
         # A server takes no gradients, and that of the sparse product cannot be saved.
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         archive.write_out(str(folder), options, verbose=False)
-        if schema and records.RECORDS in endpoints:
+        if schema and RECORDS in endpoints:
             records.name_inputs(folder, schema)
         _write_warmup(requests, folder / WARMUP_FILE)
     except tf.errors.OpError as error:

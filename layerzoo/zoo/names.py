@@ -1,4 +1,4 @@
-"""Model names, and references to their versions."""
+"""Model names, references to their versions, and the names of an export's signatures."""
 
 import re
 from typing import NamedTuple
@@ -11,6 +11,8 @@ _ALIAS = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 _VERSION = re.compile(r"[1-9][0-9]{0,17}")
 
 LATEST = "latest"
+# Every export has the first. `RECORDS` takes a table by column, and `ANOMALY` scores odd rows.
+DEFAULT, RECORDS, ANOMALY = "serving_default", "records", "anomaly"
 
 
 class Ref(NamedTuple):
@@ -25,6 +27,11 @@ class Ref(NamedTuple):
 
 def is_name(text: str) -> bool:
     return bool(_NAME.fullmatch(text))
+
+
+def is_versioned(text: str) -> bool:
+    """Whether it names a model's version or alias, as no spec does."""
+    return "@" in text.partition(":")[0]
 
 
 def is_alias(text: str) -> bool:

@@ -17,7 +17,6 @@ from layerzoo.data.dates import DAY
 from layerzoo.data.words import KEY_RULES, MISSING, MISSING_VALUE
 from layerzoo.schema import Column, Schema
 
-RECORDS = "records"
 # Each input costs time in the export and in every request. A table of more numbers than this is a
 # matrix, and is served as flat rows only.
 MOST_NUMBER_INPUTS = 2000

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import layerzoo as lz
-from layerzoo.engine import limits
+from layerzoo import limits
 from layerzoo.engine.backends import backend
 from tests.helpers import P_LABELS, P, fuse_every_job, python
 from tests.layers.examples import Sound
@@ -142,7 +142,7 @@ def test_a_containers_limit_on_memory_is_seen(tmp_path, monkeypatch, membership,
 def test_ulimit_is_seen():
     script = (
         "import resource; resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9));"
-        "from layerzoo.engine.limits import check_memory; check_memory(1e9, 'It', '')"
+        "from layerzoo.limits import check_memory; check_memory(1e9, 'It', '')"
     )
     assert "needs about 1.0 GB" in python("-c", script, check=False).stderr
 

@@ -7,7 +7,7 @@ import pytest
 import layerzoo as lz
 from layerzoo.data import Rows
 from layerzoo.data.summary import summarise
-from layerzoo.models.scaling import detect_kind
+from layerzoo.training.data_kind import detect_kind
 from tests.helpers import P
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from layerzoo.data.dataset import Dataset, from_array
+from layerzoo.data.labels import whole_if_possible
 from layerzoo.data.spool import spool
 
 
@@ -18,5 +19,4 @@ def read_amat(path: Path) -> Dataset:
         features, labels = spool((a[:, :-1], a[:, -1]) for a in (c.to_numpy() for c in chunks))
     if np.isnan(labels).any():
         raise ValueError(f"example {np.isnan(labels).argmax() + 1} is shorter than the first")
-    whole = (labels == np.rint(labels)).all()
-    return from_array(features, path.name, labels=labels.astype("int64") if whole else labels)
+    return from_array(features, path.name, labels=whole_if_possible(labels))

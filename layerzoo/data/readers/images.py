@@ -13,9 +13,9 @@ from layerzoo.data.dataset import Dataset, from_array
 from layerzoo.data.pixels import Size, fitted, image_shape, settled_size, takes_images
 from layerzoo.data.readers.matrix_market import cell_ranger_matrix
 from layerzoo.data.spool import spool
-from layerzoo.engine.limits import check_columns
-from layerzoo.engine.lookahead import map_ahead
 from layerzoo.errors import LayerzooError
+from layerzoo.limits import check_columns
+from layerzoo.lookahead import map_ahead
 from layerzoo.records import Inputs
 
 _SUFFIXES = {

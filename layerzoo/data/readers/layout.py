@@ -13,8 +13,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from layerzoo.data.readers.heading import COLUMNS_THAT_DECIDE, Row, find_header, is_value, is_word
-from layerzoo.engine.limits import check_columns
-from layerzoo.errors import LayerzooError
+from layerzoo.errors import LayerzooError, no_rows
+from layerzoo.limits import check_columns
 
 # Columns that are lined up with any number of spaces or tabs.
 ALIGNED = "aligned"
@@ -80,8 +80,10 @@ def find_layout(
     known: Collection[str] = (),
     separators: Collection[str] = SEPARATORS,
 ) -> Layout:
-    """Args:
-    known: Folded names that would mark a row as the header.
+    """The layout under the separator that fits best.
+
+    Args:
+        known: Folded names that would mark a row as the header.
     """
     lines = _first_lines(path, encoding)
     comments = list(itertools.takewhile(lambda line: line.lstrip()[:1] in ("#", ""), lines))
@@ -92,7 +94,7 @@ def find_layout(
     separator = max(splits, key=lambda s: _fitness(splits[s], s))
     rows = splits[separator]
     if not rows:
-        raise LayerzooError(f"{path.name} has no rows. Give at least one example.")
+        raise no_rows(path.name)
     width = _usual_width(rows)
     check_columns(width, path.name)
 

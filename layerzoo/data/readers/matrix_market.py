@@ -9,8 +9,8 @@ import scipy.io
 
 from layerzoo.data.dataset import Dataset, from_array
 from layerzoo.data.spool import csr_from, spool
-from layerzoo.engine.limits import check_memory
 from layerzoo.errors import LayerzooError
+from layerzoo.limits import check_memory
 
 # A file with more entries is read in chunks of this many, straight into its final arrays.
 _CHUNK_ENTRIES = 2**23

@@ -15,6 +15,7 @@ from layerzoo.data.columns import Header, Wanted
 from layerzoo.data.readers.footer import without_totals
 from layerzoo.data.readers.heading import COLUMNS_THAT_DECIDE, is_value, is_word
 from layerzoo.data.readers.layout import (
+    ALIGNED,
     Layout,
     find_layout,
     open_bytes,
@@ -47,7 +48,7 @@ def read_label_lines(path: Path, encoding: str | None, rows: int) -> Table:
         lines = [line.strip() for line in text]
     separators = list("\t;|,")
     if all(is_value(cell) for line in lines[1:20] for cell in line.split()):
-        separators.append("aligned")
+        separators.append(ALIGNED)
     layout = find_layout(path, encoding, separators=separators)
     if layout.width > 1:
         return _read(path, layout, Wanted(encoding=encoding))

@@ -10,7 +10,7 @@ from layerzoo.data.columns import Wanted, fold
 from layerzoo.data.readers.footer import without_totals
 from layerzoo.data.readers.heading import Row, find_header
 from layerzoo.data.table import Table, spelled, to_arrow
-from layerzoo.errors import LayerzooError, abridge, unknown
+from layerzoo.errors import LayerzooError, abridge, no_rows, unknown
 
 _SAMPLE_ROWS = 200
 
@@ -25,7 +25,7 @@ def read_workbook(path: Path, wanted: Wanted, sheet_name: str | None = None) -> 
 
     numbers = [n for n, cells in enumerate(grid, 1) if any(spelled(c).strip() for c in cells)]
     if not numbers:
-        raise LayerzooError(f"{path.name} has no rows. Give at least one example.")
+        raise no_rows(path.name)
     # The table may stand anywhere on the sheet, and a title may reach beyond it.
     lower = [grid[number - 1] for number in numbers[len(numbers) // 2 :]]
     top = [[spelled(cell).strip() for cell in grid[n - 1]] for n in numbers[:_SAMPLE_ROWS]]

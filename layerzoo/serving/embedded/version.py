@@ -11,8 +11,8 @@ from tensorflow.core.protobuf.config_pb2 import CallableOptions
 from layerzoo.errors import LayerzooError
 from layerzoo.serving.embedded.limits import MOST_ANSWER_VALUES
 from layerzoo.serving.embedded.refusal import Refusal, refuse_unknown
-from layerzoo.serving.signatures import DEFAULT, RECORDS, specs
-from layerzoo.zoo.names import Ref
+from layerzoo.serving.signatures import specs
+from layerzoo.zoo.names import DEFAULT, RECORDS, Ref
 from layerzoo.zoo.store import Store
 
 Tensors = dict[str, np.ndarray]
