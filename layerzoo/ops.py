@@ -17,6 +17,7 @@ from layerzoo.engine.guard import guarded
 from layerzoo.errors import unknown
 from layerzoo.layers.chance import normal, repeat, uniform
 from layerzoo.layers.protocol import Tensor
+from layerzoo.layers.ranking import pick, top_k, top_k_within
 from layerzoo.layers.sparse import SparseCodes
 from layerzoo.layers.sparse_batch import SparseBatch
 
@@ -29,10 +30,13 @@ __all__ = [
     "matmul",
     "normal",
     "on_grid",
+    "pick",
     "project",
     "repeat",
     "sum_of_squares",
     "sum_over_rows",
+    "top_k",
+    "top_k_within",
     "total",
     "uniform",
 ]

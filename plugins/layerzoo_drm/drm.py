@@ -1,6 +1,7 @@
 """Zhang, "Learning Deep Representation Without Parameter Inference for Nonlinear Dimensionality
 Reduction", section 2."""
 
+import dataclasses
 import functools
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
@@ -17,18 +18,14 @@ from layerzoo_drm import search
 from layerzoo_drm.dictionary import Dictionary, Similarity
 from layerzoo_drm.sizes import Sizes
 
-# Experts of about one size are searched together, padded to the largest among them.
-_MOST_GROUPS = 10
 # The default k grows with the root of the rows, so that a centre's cell and their number both grow.
 _CENTRES_A_ROOT, _FEWEST_CENTRES, _MOST_CENTRES = 1.5, 8, 256
 # With fewer bundles than this, experts would draw too many of the same centres.
 _LEAST_BUNDLES = 1000
 # With few columns the length of a row matters, and a cosine would discard it.
 _FEW_COLUMNS = 16
-# Each expert that owns a range of the scores adds to the graph, so more than this are gathered.
-_MOST_RANGES = 1000
-# Experts with fewer centres have little to gather, so they search as those of a shared dictionary.
-_SHORTEST_RANGE = 128
+# Experts with centres of their own are bundled if the smallest then has this many bundles.
+_BUNDLES_AN_EXPERT = 4
 # Soft codes are scaled by each column's largest value. That is taken from at least this many rows,
 # of which at least this many use an average column.
 _ROWS_FOR_PEAKS, _ROWS_A_PEAK = 2**15, 256
@@ -52,9 +49,10 @@ class DRM(lz.LayerBase):
         codes: `"one-hot"` keeps only the nearest centre, with the value 1.
         features: The share of the columns that each expert looks at.
         dictionary: How many rows all experts draw their centres from. By default all.
-        bundle: One-hot experts of one size draw their centres this many at a time, from a
-            dictionary cut into random bundles. Each is still a uniform sample, and the search is
-            that many times shorter. By default it leaves at least 1,000 bundles.
+        bundle: Experts draw their centres this many at a time, so each k is a multiple of it. Each
+            is still a uniform sample, and the search is that many times shorter. By default 16 for
+            large experts with centres of their own. One-hot experts of one size that share a
+            dictionary get what leaves at least 1,000 bundles.
     """
 
     accepts_sparse = accepts_sparse_batches = True
@@ -89,20 +87,20 @@ class DRM(lz.LayerBase):
         sizes = self._sizes(profile)
         usual = min(_MOST_CENTRES, max(_FEWEST_CENTRES, int(_CENTRES_A_ROOT * sizes.pool**0.5)))
         k_max = self.k_max or max(self.k_min or 0, usual)
-        fitting = range(1, sizes.pool // _LEAST_BUNDLES + 1) if sizes.can_bundle else ()
+        k_min = self.k_min or (k_max + 1) // 2
         return {
             "k_max": k_max,
-            "k_min": (k_max + 1) // 2,
+            "k_min": k_min,
             "similarity": "euclidean" if profile.columns <= _FEW_COLUMNS else "cosine",
-            "bundle": max((n for n in fitting if min(k_max, sizes.pool) % n == 0), default=1),
+            "bundle": self._usual_bundle(dataclasses.replace(sizes, k_min=k_min, k_max=k_max)),
         }
 
     def output_profile(self, profile: lz.Profile) -> lz.Profile:
         k, t = (sizes := self._sizes(profile)).k_and_t
-        if self.bundle > 1 and (not sizes.can_bundle or k[0] % self.bundle):
+        if self.bundle > 1 and not sizes.can_bundle:
             raise lz.LayerzooError(
-                "drm can bundle only one-hot experts that share a dictionary, with k_min = k_max a "
-                "multiple of the bundle. Leave bundle out."
+                f"drm cannot make its experts of bundles of {self.bundle}: each k must be a "
+                "multiple of that, with a bundle for each centre that is kept. Leave bundle out."
             )
         return lz.Profile(profile.rows, int(k.sum()), int(t.sum()), sizes.one_hot, bounded=True)
 
@@ -126,21 +124,17 @@ class DRM(lz.LayerBase):
 
     def build(self, input_shape: tuple[int | None, int]) -> None:
         profile, sizes = self.input_profile, self._sizes(self.input_profile)
-        (self.k, self.t), self.one_hot = sizes.k_and_t, sizes.one_hot
+        (self.k, self.t), self.one_hot, self.bounds = sizes.k_and_t, sizes.one_hot, sizes.bounds
         # Counting the entries that one-hot rows share ranks them, and soft codes can use the count
         # itself unless they need distances.
         needs_distances = self.similarity == "euclidean" and not self.one_hot
         counted = profile.one_hot and not sizes.masked and not needs_distances
         self.dictionary = Dictionary(sizes.dictionary, profile, self.similarity, counted)
-        has_ranges = not sizes.shared and 1 < self.experts <= _MOST_RANGES
-        self.in_ranges = has_ranges and int(self.k.max()) >= _SHORTEST_RANGE
         self._build_search(counted)
         if not self.one_hot:
             self._build_shares()
 
     def _build_search(self, counted: bool) -> None:
-        groups = min(_MOST_GROUPS, len(set(self.k)))
-        self.bounds = np.linspace(0, self.experts, groups + 1).astype(int)
         self.members = [
             self._table(f"members_{i}", len(k), int(k.max()) // self.bundle)
             for i, k in enumerate(self._grouped(self.k))
@@ -149,7 +143,7 @@ class DRM(lz.LayerBase):
         # The fast search packs a count and its position into one float, which must hold both.
         bundles = self.dictionary.size // self.bundle
         fits_a_float = ((self.input_profile.entries or 0) + 1) * bundles <= 2**24
-        self.keyed = counted and self.one_hot and groups == 1 and fits_a_float
+        self.keyed = counted and self.one_hot and len(set(self.k)) == 1 and fits_a_float
         if self.keyed:
             self.slots = self._table("slots", bundles, self.experts)
 
@@ -164,16 +158,14 @@ class DRM(lz.LayerBase):
         rng, size = np.random.default_rng(self.seed), self.dictionary.size // self.bundle
         sizes = self._sizes(self.input_profile)
         pool = rng.choice(len(data), sizes.pool, replace=False)
-        centres = [
-            np.sort(rng.choice(len(pool) // self.bundle, k // self.bundle, replace=False))
-            for k in self.k
-        ]
         offsets = np.cumsum(self.k) - self.k
+        draw = self.bundle if sizes.shared else 1
+        centres = [np.sort(rng.choice(len(pool) // draw, k // draw, replace=False)) for k in self.k]
         if sizes.shared:
             pool = pool[: self.dictionary.size]
         else:
             pool = pool[np.concatenate(centres)]
-            centres = [offset + np.arange(k) for offset, k in zip(offsets, self.k, strict=True)]
+            centres = np.split(np.arange(size), offsets[1:] // self.bundle)
         rows = data.take(pool)
         self.dictionary.store(rows if self.features == 1 else self._masked(rows, rng))
         self.offsets.assign(offsets.astype("int32"))
@@ -205,11 +197,10 @@ class DRM(lz.LayerBase):
         return codes
 
     def call(self, x: Tensor | SparseCodes) -> SparseCodes:
-        scores = self.dictionary.call(x)
+        nearest = self._nearest(self.dictionary.call(x))
         if self.one_hot:
-            indices = self._nearest(scores) + self.offsets
+            indices = _side_by_side(slots for _, slots in nearest) + self.offsets
             return SparseCodes(indices, ops.ones_like(indices, dtype="float32"))
-        nearest = self._by_group(scores)
         groups = zip(
             nearest, self._grouped(self.offsets), self._grouped(self.neighbours), strict=True
         )
@@ -224,36 +215,42 @@ class DRM(lz.LayerBase):
 
     def anomaly(self, x: Tensor | SparseCodes) -> Tensor:
         """The mean over the experts of how far the nearest centre is."""
-        scores = self.dictionary.call(x)
-        best = ops.max(ops.reshape(scores, (-1, scores.shape[1] // self.bundle, self.bundle)), 2)
-        nearest = ops.concatenate(
-            [ops.max(group, axis=2) for group in self._by_expert(best)], axis=1
+        best = ops.max(self._bundled(self.dictionary.call(x)), axis=2)
+        nearest = [ops.max(group, axis=2) for group in self._by_expert(best)]
+        return ops.mean(self.dictionary.distances(x, ops.concatenate(nearest, axis=1)), axis=1)
+
+    def _usual_bundle(self, sizes: Sizes) -> int:
+        wanted = []
+        if not sizes.shared and sizes.k_min >= _BUNDLES_AN_EXPERT * search.RUN:
+            wanted = [search.RUN]
+        elif sizes.shared and sizes.k_min == sizes.k_max and not self.alpha:
+            k, most = min(sizes.k_max, sizes.pool), sizes.pool // _LEAST_BUNDLES
+            wanted = [n for n in range(1, most + 1) if k % n == 0]
+        return max(
+            (n for n in wanted if dataclasses.replace(sizes, bundle=n).can_bundle), default=1
         )
-        return ops.mean(self.dictionary.distances(x, nearest), axis=1)
 
-    def _nearest(self, scores: Tensor) -> Tensor:
-        """The slot of each expert's nearest centre: its best bundle, then the best in that."""
-        bundled = ops.reshape(scores, (-1, scores.shape[1] // self.bundle, self.bundle))
-        best = ops.max(bundled, axis=2) if self.bundle > 1 else scores
-        if self.keyed:
-            slots = search.by_key(best, self.members[0], self.slots)
+    def _nearest(self, scores: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """For each group, the scores and slots of its experts' nearest centres, each of shape
+        (rows, experts, t). They lie in each expert's t best bundles."""
+        best = ops.max(self._bundled(scores), axis=2) if self.bundle > 1 else scores
+        if self.keyed:  # One-hot codes need no scores.
+            found = [(None, search.by_key(best, self.members[0], self.slots)[..., None])]
         else:
-            slots = ops.concatenate([slots[..., 0] for _, slots in self._by_group(best)], axis=1)
+            groups = zip(self._by_expert(best), self._grouped(self.t), strict=True)
+            found = [search.best_of(group, int(t.max())) for group, t in groups]
         if self.bundle == 1:
-            return slots
-        first = self.members[0].shape[1] * ops.arange(self.experts, dtype="int32")
-        winners = ops.take(self.members[0], slots + first)
-        return slots * self.bundle + search.within_bundles(bundled, winners)
+            return found
+        return [
+            search.within_bundles(self._bundled(scores), members, slots)
+            for members, (_, slots) in zip(self.members, found, strict=True)
+        ]
 
-    def _by_group(self, scores: Tensor) -> list[tuple[Tensor, Tensor]]:
-        groups = zip(self._by_expert(scores), self._grouped(self.t), strict=True)
-        return [search.best_of(group, int(t.max())) for group, t in groups]
+    def _bundled(self, scores: Tensor) -> Tensor:
+        return ops.reshape(scores, (-1, scores.shape[1] // self.bundle, self.bundle))
 
     def _by_expert(self, scores: Tensor) -> Iterator[Tensor]:
-        """For each group, the scores of its centres, of shape (rows, experts, slots)."""
-        if self.in_ranges:
-            owned = ops.split(scores, np.cumsum(self.k)[:-1].tolist(), axis=1)
-            return map(search.padded, self._grouped(owned))
+        """For each group, the scores of its centres or bundles, of shape (rows, experts, slots)."""
         columns = ops.pad(ops.transpose(scores), ((0, 1), (0, 0)), constant_values=-np.inf)
         return map(functools.partial(search.gathered, columns), self.members)
 

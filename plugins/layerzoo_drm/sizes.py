@@ -5,6 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+# Experts of about one size are searched together, padded to the largest among them.
+_MOST_GROUPS = 10
+
 
 @dataclass
 class Sizes:
@@ -30,8 +33,9 @@ class Sizes:
         """The centres of each expert, from the fewest up, and how many of them a code keeps."""
         # NumPy never changes this generator's stream, and stored shapes depend on it.
         draws = np.random.RandomState(self.seed % 2**32)
-        k = np.sort(draws.randint(self.k_min, self.k_max + 1, self.experts, "int64"))
-        k = np.minimum(k, self.pool)
+        fewest, most = -(-self.k_min // self.bundle), self.k_max // self.bundle
+        k = self.bundle * np.sort(draws.randint(min(fewest, most), most + 1, self.experts, "int64"))
+        k = np.minimum(k, self.bundled_pool)
         alpha = self.alpha * (1 - draws.rand(self.experts) if self.random_alpha else 1)
         return k, np.maximum(1, np.floor(alpha * k + 1e-9)).astype("int64")
 
@@ -45,10 +49,24 @@ class Sizes:
         return not self.masked and self.experts * (self.k_min + self.k_max) // 2 > self.pool
 
     @property
+    def bounds(self) -> np.ndarray:
+        """Where each group of experts starts, and the last ends."""
+        k, t = self.k_and_t
+        groups = min(_MOST_GROUPS, len(set(k if self.bundle == 1 else t)))
+        return np.linspace(0, self.experts, groups + 1).astype(int)
+
+    @property
     def can_bundle(self) -> bool:
-        return self.k_min == self.k_max and not self.alpha and self.shared
+        """Whether each k is in its range, with a bundle for each centre that its group keeps."""
+        (k, t), starts = self.k_and_t, self.bounds[:-1]
+        has_enough = (k[starts] >= self.bundle * np.maximum.reduceat(t, starts)).all()
+        return bool(has_enough and k[0] >= min(self.k_min, self.bundled_pool))
+
+    @property
+    def bundled_pool(self) -> int:
+        return self.pool // self.bundle * self.bundle
 
     @property
     def dictionary(self) -> int:
         """The rows of the dictionary."""
-        return self.pool // self.bundle * self.bundle if self.shared else int(self.k_and_t[0].sum())
+        return self.bundled_pool if self.shared else int(self.k_and_t[0].sum())

@@ -12,8 +12,8 @@ from layerzoo import Tensor
 
 Similarity = Literal["euclidean", "cosine"]
 
-# A maximum is much cheaper than a ranking, so only the best bundles of this size are ranked.
-_BUNDLE = 32
+# The search ranks only the best runs of this many landmarks.
+_LONGEST_RUN = 32
 # In units of a typical row's length. Rows are held within this, so that no square overflows.
 _FURTHEST = 1e6
 # The score of a slot that holds no landmark, or a second copy of one. No row scores as low.
@@ -33,9 +33,8 @@ class Landmarks(keras.layers.Layer):
     def __init__(self, size: int, count: int, columns: int, similarity: Similarity) -> None:
         super().__init__()
         self.size, self.count, self.similarity = size, count, similarity
-        self.bundle = min(_BUNDLE, math.isqrt(size // count))
-        self.bundles = math.ceil(size / self.bundle)
-        slots, fixed = self.bundle * self.bundles, {"initializer": "zeros", "trainable": False}
+        self.run = min(_LONGEST_RUN, math.isqrt(size // count))
+        slots, fixed = size + -size % self.run, {"initializer": "zeros", "trainable": False}
         self.centre = self.add_weight(shape=(columns,), name="centre", **fixed)
         self.gains = self.add_weight(shape=(columns,), name="gains", **fixed)
         self.rows = self.add_weight(shape=(columns, slots), name="rows", **fixed)
@@ -69,13 +68,8 @@ class Landmarks(keras.layers.Layer):
         """The squared distances to the nearest landmarks in rising order, and their numbers."""
         x = self._rounded(x)
         scores = ops.add(ops.matmul(x, self.rows), self.offsets)  # (‖x‖² − ‖x − w‖²) / 2
-        bundled = ops.reshape(scores, (-1, self.bundles, self.bundle))
-        # Each of the nearest landmarks lies in one of as many best bundles.
-        winners = ops.top_k(ops.max(bundled, axis=2), self.count)[1]
-        candidates = ops.reshape(pick(bundled, winners), (-1, self.count * self.bundle))
-        best, chosen = ops.top_k(candidates, self.count)
-        distances = ops.relu(ops.sum(x * x, axis=1, keepdims=True) - 2 * best)
-        return distances, pick(winners, chosen // self.bundle) * self.bundle + chosen % self.bundle
+        best, nearest = lz.ops.top_k(scores, self.count, self.run)
+        return ops.relu(ops.sum(x * x, axis=1, keepdims=True) - 2 * best), nearest
 
     def _rounded(self, x: Tensor) -> Tensor:
         x = ops.clip((x - self.centre) * self.gains, -_FURTHEST, _FURTHEST)
@@ -84,12 +78,6 @@ class Landmarks(keras.layers.Layer):
             lengths = ops.sqrt(ops.sum(whole * whole, axis=1, keepdims=True))
             whole, unit = lz.ops.on_grid(whole / ops.maximum(lengths, 1.0))
         return whole * unit
-
-
-def pick(values: Tensor, columns: Tensor) -> Tensor:
-    """`take_along_axis` on the second axis, as one flat gather, which is several times faster."""
-    starts = values.shape[1] * ops.arange(ops.shape(values)[0], dtype="int32")[:, None]
-    return ops.take(ops.reshape(values, (-1, *values.shape[2:])), starts + columns, axis=0)
 
 
 def typical_row(rows: np.ndarray) -> np.ndarray:

@@ -3,8 +3,8 @@
 import numpy as np
 from keras import ops
 
+import layerzoo as lz
 from layerzoo import Tensor
-from layerzoo_sne.landmarks import pick
 
 # Mean shift has all but settled after this many steps.
 _SHIFTS = 3
@@ -38,7 +38,7 @@ def place(distances: Tensor, trust: Tensor, places: Tensor, reaches: Tensor) -> 
     crowds = ops.sum((weights * reaches)[:, None] / (reaches[:, None] + between), axis=2)
     densest = ops.top_k(crowds, 1)[1]
 
-    point = [pick(axis, densest) for axis in axes]
+    point = [lz.ops.pick(axis, densest) for axis in axes]
     for _ in range(_SHIFTS):
         apart = sum(ops.square(axis - at) for axis, at in zip(axes, point, strict=True))
         pulls = weights * ops.square(reaches / (reaches + apart))
