@@ -80,6 +80,8 @@ VARIANTS = {
     "features": "k_min=4,k_max=30,alpha=0.2,features=0.5",
     "one-hot": "k_min=4,k_max=30,codes=one-hot",
     "bundled": "k_min=24,k_max=24,codes=one-hot,dictionary=100,bundle=4",
+    "soft bundles": "k_min=7,k_max=30,alpha=0.2,bundle=3",
+    "own bundles": "k_min=6,k_max=40,alpha=0.1,features=0.5,bundle=2",
 }
 
 
@@ -197,7 +199,8 @@ def test_codes_kept_from_training_are_those_of_transform(rng):
             ["drm", "drm:experts=100000,k_min=1700,features=0.5"],
             r"layer 2 \(drm\) needs about [\d,.]+ GB.*experts or k_max",
         ),
-        ("drm:bundle=3", "Leave bundle out"),
+        ("drm:k_min=10,k_max=11,bundle=3", "Leave bundle out"),
+        ("drm:k_min=20,k_max=20,alpha=0.5,bundle=4", "Leave bundle out"),
     ],
 )
 def test_impossible_settings_are_refused_before_any_work(monkeypatch, layers, message):
@@ -217,7 +220,7 @@ def test_pca_equals_the_singular_value_decomposition(digits, below):
     )
 
 
-@pytest.mark.parametrize(("k", "t"), [(160, 2), (160, 3), (400, 6), (400, 30)])
+@pytest.mark.parametrize(("k", "t"), [(160, 1), (160, 2), (160, 3), (400, 6), (400, 30)])
 @both_backends
 def test_every_way_to_find_the_best_scores_equals_a_stable_sort(rng, k, t):
     from layerzoo_drm import search
@@ -237,10 +240,15 @@ def test_on_many_rows_the_scales_come_from_a_sample_and_few_codes_pass_them(rng)
     assert np.mean(codes.data == 1) < 0.01
 
 
-def test_searching_in_ranges_gives_the_codes_of_gathering(digits, monkeypatch):
-    spec = "drm:experts=4,k_min=100,k_max=200,alpha=0.02"
-    ranged = lz.pretrain(spec, digits[0])
-    monkeypatch.setattr("layerzoo_drm.drm._SHORTEST_RANGE", 1000)
-    gathered = lz.pretrain(spec, digits[0])
-    assert ranged[0].in_ranges and not gathered[0].in_ranges
-    assert (ranged.transform(digits[0]) != gathered.transform(digits[0])).nnz == 0
+def test_large_default_experts_are_bundled_and_give_the_codes_of_the_loop(rng):
+    x = rng.choice([-1.0, 0, 0, 1, 1], (30_000, 20))
+    stack = lz.pretrain("drm:experts=6", x, scaling="none")
+    layer, expected = stack[0], plain_loop(stack[0], x[:300])
+    assert layer.bundle == 16
+    assert set(layer.t) == {1, 2}
+    assert 128 <= layer.k.min() < layer.k.max() <= 256
+    np.testing.assert_allclose(
+        dense(stack.transform(x[:300])), np.minimum(expected / value(layer.peaks), 1), atol=1e-3
+    )
+    # Its options must also suit data that has fewer rows than it has centres.
+    assert lz.pretrain(stack, x[:100], reuse="afresh")[0].k.tolist() == [96] * 6
