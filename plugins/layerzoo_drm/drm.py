@@ -226,9 +226,8 @@ class DRM(lz.LayerBase):
         elif sizes.shared and sizes.k_min == sizes.k_max and not self.alpha:
             k, most = min(sizes.k_max, sizes.pool), sizes.pool // _LEAST_BUNDLES
             wanted = [n for n in range(1, most + 1) if k % n == 0]
-        return max(
-            (n for n in wanted if dataclasses.replace(sizes, bundle=n).can_bundle), default=1
-        )
+        possible = (n for n in wanted if dataclasses.replace(sizes, bundle=n).can_bundle)
+        return max(possible, default=1)
 
     def _nearest(self, scores: Tensor) -> list[tuple[Tensor, Tensor]]:
         """For each group, the scores and slots of its experts' nearest centres, each of shape
