@@ -47,7 +47,7 @@ _LARGE_PRODUCT = 2**24
 # From this width on, oneDNN's plain product is faster than the one that also adds the bias.
 _WIDE_COLUMNS = 512
 # A chunk of rows, and what is computed from it, should stay in the processor's cache.
-_CHUNK_ROWS = 2048
+_CHUNK_VALUES, _CHUNK_ROWS = 2**22, (2048, 4096, 8192)
 # Narrower blocks, or shorter ones, lose more speed than the skipped triangle saves.
 _BLOCK_COLUMNS, _MOST_BLOCKS, _FEWEST_ROWS_TO_BLOCK = 96, 8, 1024
 # The longest that a row on the grid may be. It is below 2¹² because rounding can lengthen a row.
@@ -90,22 +90,29 @@ def matmul(
     return backend.matmul(a, b, transpose_a, transpose_b, mostly_zero)
 
 
-def sum_over_rows(function: Callable[[Tensor, Any], Any], x: Tensor, rng: Any) -> Any:
+def sum_over_rows(
+    function: Callable[[Tensor, Any], Any], x: Tensor, rng: Any, units: int | None = None
+) -> Any:
     """`function(x, rng)`, for a function whose results are sums over rows, a cacheful at a time.
 
     The function must draw from the `rng` that it is given.
+
+    Args:
+        units: How many values it computes for each row. If they are few, chunks are longer.
     """
     rows, columns = x.shape
+    fitting = _CHUNK_VALUES // (columns + units) if units else 0
+    size = max((n for n in _CHUNK_ROWS if n <= fitting), default=min(_CHUNK_ROWS))
     whole = isinstance(x, SparseBatch) or backend.has_gpu() or backend.shard_count() > 1
-    if whole or rows < 2 * _CHUNK_ROWS:
+    if whole or rows < 2 * size:
         return function(x, rng)
-    chunks = (rows - 1) // _CHUNK_ROWS
+    chunks = (rows - 1) // size
 
     def add_chunk(i: Tensor, sums: Any, rng: Any) -> Any:
-        chunk = ops.slice(x, (i * _CHUNK_ROWS, 0), (_CHUNK_ROWS, columns))
+        chunk = ops.slice(x, (i * size, 0), (size, columns))
         return keras.tree.map_structure(ops.add, sums, function(chunk, rng))
 
-    return repeat(chunks, add_chunk, function(x[chunks * _CHUNK_ROWS :], rng), rng)
+    return repeat(chunks, add_chunk, function(x[chunks * size :], rng), rng)
 
 
 def dense(x: Tensor | SparseBatch) -> Tensor:

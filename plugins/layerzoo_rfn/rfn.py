@@ -176,7 +176,7 @@ class RFN(lz.LayerBase):
             vh = lz.ops.matmul(v, h, transpose_a=True, mostly_zero=self._mostly_zero)
             return lz.ops.sum_of_squares(v, axis=0), vh, lz.ops.gram(h)
 
-        vv, vh, hh = lz.ops.sum_over_rows(sums, x, self.rng)
+        vv, vh, hh = lz.ops.sum_over_rows(sums, x, self.rng, self.units)
         scales = self._scales(ops.diagonal(hh) / n)  # The normaliser of (3), applied to the sums.
         u = vh * (scales / n)  # (6)
         s = hh * (scales[:, None] * scales / n) + sigma  # (5), (6)

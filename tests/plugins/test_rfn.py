@@ -38,7 +38,7 @@ def started(rng, columns, units, **options):
 
 @pytest.mark.parametrize("update", ["newton", "gradient"])
 @pytest.mark.parametrize(
-    ("rows", "columns", "units"), [(200, 12, 5), (200, 6, 14), (4500, 20, 390)]
+    ("rows", "columns", "units"), [(200, 12, 5), (200, 6, 14), (4500, 20, 390), (17_000, 20, 200)]
 )
 def test_a_step_equals_the_papers_equations(rng, update, rows, columns, units):
     layer, w, psi = started(rng, columns, units, update=update)

@@ -21,6 +21,7 @@ OUT_OF_MEMORY = ("OOM when allocating", "Out of memory", "Dst tensor is not init
 
 # On larger batches oneDNN's products beat XLA's.
 _LARGEST_FUSED_BATCH = 512
+_LARGE_ARRAY_BYTES, _ALIGNMENT = 2**16, 64
 
 # TensorFlow never frees what XLA has compiled, about 9 MB a step. So equal steps share one program.
 _programs: dict[bytes, Any] = {}
@@ -74,8 +75,19 @@ def is_chief() -> bool:
 def upload(read: Callable[[Any], Any], index: Any, shape: tuple[int, ...] | None = None) -> Any:
     """The rows at `index` on the device, with leading dimensions `shape` if that is given."""
     return keras.tree.map_structure(
-        lambda a: tf.convert_to_tensor(a.reshape(*shape, *a.shape[1:]) if shape else a), read(index)
+        lambda a: _tensor(a.reshape(*shape, *a.shape[1:]) if shape else a), read(index)
     )
+
+
+def _tensor(array: np.ndarray) -> Tensor:
+    """TensorFlow would copy a large array twice, into pages that are slow to touch first. It takes
+    NumPy's own copy as it is, if that is aligned."""
+    if array.nbytes < _LARGE_ARRAY_BYTES or has_gpu():
+        return tf.constant(array)
+    room = np.empty(array.nbytes + _ALIGNMENT, "uint8")
+    aligned = np.ndarray(array.shape, array.dtype, room, -room.ctypes.data % _ALIGNMENT)
+    aligned[...] = array
+    return tf.experimental.dlpack.from_dlpack(aligned.__dlpack__())
 
 
 def replicate(values: Any) -> Any:
@@ -142,7 +154,7 @@ def compile_rowwise(
     )
     traced = tf.function(function, autograph=False).get_concrete_function(signature)
     return lambda rows: keras.tree.map_structure(
-        np.asarray, traced(keras.tree.map_structure(tf.constant, rows))
+        np.asarray, traced(keras.tree.map_structure(_tensor, rows))
     )
 
 
