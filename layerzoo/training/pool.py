@@ -8,11 +8,11 @@ import numpy as np
 import scipy.sparse
 import scipy.sparse.linalg
 from sklearn.decomposition import PCA
-from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
 
 from layerzoo.data import Rows
 from layerzoo.profile import Profile
+from layerzoo.training.neighbours import nearest_others
 
 # Past these widths a column says little alone: soon for pixels and counts, and late for others.
 _MOST_BOUNDED_COLUMNS, _MOST_COLUMNS = 100, 1000
@@ -57,8 +57,7 @@ class Pool:
             count = min(_COMPONENTS, min(sample.shape) - 1)
             self._pca = PCA(count, svd_solver=solver, random_state=seed % 2**32).fit(sample)
         points = self._half_whitened(self.input) if self.is_wide else self.input
-        search = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, self.real - 1), algorithm="brute")
-        distances, self._neighbours = search.fit(points).kneighbors()
+        distances, self._neighbours = nearest_others(points, min(_NEIGHBOURS, self.real - 1))
         self.spacing = float(distances[:, -1].mean() / (np.sqrt(points.var(axis=0).sum()) or 1))
         self._parents = np.arange(max(size, self.real)) % self.real
         self._partners = self._parents.copy()

@@ -1,5 +1,7 @@
 """Fine-tuning that learns from unlabelled rows."""
 
+import sys
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -180,6 +182,9 @@ def test_a_column_that_a_funnel_drops_is_still_learnt(rng, columns):
     assert model.provenance.metrics["held-out accuracy"] == pytest.approx(accuracy)
     stored = lz.zoo.load(lz.zoo.publish(model, "m"))
     np.testing.assert_array_equal(stored.predict(x), model.predict(x))
+    if model.head.shortcut and sys.platform == "linux":
+        (served,) = lz.testing.run_saved_model(lz.zoo.path("m"), x)
+        np.testing.assert_allclose(served["probabilities"], model.predict(x), atol=1e-4)
 
 
 @pytest.mark.parametrize("columns", [3, 1200])
