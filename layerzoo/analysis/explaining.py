@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from keras import ops
 
 from layerzoo.analysis.explanation import Explanation, Unit
 from layerzoo.data import Dataset
@@ -22,7 +23,7 @@ _STRONGEST_SHARE, _FEWEST_STRONGEST, _MOST_STRONGEST = 0.01, 10, 200
 _MOST_LABELS_SHOWN = 3
 # Two units whose loadings have a higher cosine than this tell a reader the same.
 _ALIKE = 0.75
-_BATCH_ROWS = 4096
+_BATCH_ROWS, _BATCH_VALUES = 8192, 2**22
 
 
 def explain(
@@ -67,7 +68,7 @@ def explain(
 
     def describe(unit: int, like: int | None) -> Unit:
         leading = np.argsort(-ranking[:, unit], kind="stable")[:columns]
-        strongest = tally.strongest[:, unit][tally.strengths[:, unit] > tally.threshold]
+        strongest = tally.strongest[unit][tally.strengths[unit] > tally.threshold]
         return Unit(
             number=unit,
             share=float(tally.firing[unit] / tally.rows),
@@ -112,11 +113,10 @@ class _Tally:
     firing: Any = 0
 
     def add(self, x: Any, h: np.ndarray, kept: int) -> None:
-        numbers = np.broadcast_to(np.arange(self.rows, self.rows + len(h))[:, None], h.shape)
-        strengths = np.vstack([self.strengths, h])
-        best = np.argsort(-strengths, axis=0, kind="stable")[:kept]
-        self.strongest = np.take_along_axis(np.vstack([self.strongest, numbers]), best, axis=0)
-        self.strengths = np.take_along_axis(strengths, best, axis=0)
+        numbers = np.broadcast_to(np.arange(self.rows, self.rows + len(h)), h.T.shape)
+        strengths = np.hstack([self.strengths, h.T])
+        self.strengths, best = map(np.asarray, ops.top_k(strengths, min(kept, strengths.shape[1])))
+        self.strongest = np.take_along_axis(np.hstack([self.strongest, numbers]), best, axis=1)
         self.rows += len(h)
         self.firing += (h > self.threshold).sum(axis=0)
         h = h.astype("float64")
@@ -135,9 +135,10 @@ def _tally(stack: Stack, dataset: Dataset, kept: int) -> _Tally:
     stage, units = stack.stages[0], stack.units(1)
     # A code that is a probability fires above one half, and any other above zero.
     threshold = 0.5 if stage.output_profile.bounded else 0.0
-    tally = _Tally(threshold, np.empty((0, units), int), np.empty((0, units), "float32"))
+    tally = _Tally(threshold, np.empty((units, 0), int), np.empty((units, 0), "float32"))
     ragged = stage.takes_ragged_rows and dataset.rows.expands
-    for part in dataset.rows.slices(_BATCH_ROWS if ragged else None):
+    widest = units if ragged else max(units, stage.record.input.columns)
+    for part in dataset.rows.slices(max(1, min(_BATCH_ROWS, _BATCH_VALUES // widest))):
         some = dataset.subset(part)
         tally.add(stack.input_of(0, some), stack.transform(some, depth=1), kept)
     return tally

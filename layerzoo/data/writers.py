@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,7 @@ from layerzoo.schema import Schema
 
 _MOST_DENSE_COLUMNS = 16_384  # Also all that a spreadsheet has.
 _ROW_GROUP_VALUES = 2**23
+_FORMULA = re.compile(r"[\t\r]|\s*[-+=@]")
 
 # Gives Arrow tables, with each text passed through a function.
 _Tables = Callable[[Callable[[Any], Any]], Iterator[Any]]
@@ -79,7 +81,9 @@ def write_frame(frame: Any, path: PathLike) -> None:
     """`write` for a DataFrame, without its index."""
 
     def tables(text: Callable[[Any], Any]) -> Iterator[Any]:
-        columns = [c if c.dtype.kind != "O" else list(map(text, c)) for _, c in frame.items()]
+        columns = [
+            list(map(text, c.tolist())) if c.dtype.kind == "O" else c for _, c in frame.items()
+        ]
         yield pa.table(list(map(to_arrow, columns)), [text(str(name)) for name in frame])
 
     writer = _TABLE_WRITERS[check_table_format(path)]
@@ -150,9 +154,7 @@ def _tables(output: Output, text: Callable[[Any], Any]) -> Iterator[Any]:
 
 def inert(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula. An apostrophe stops that."""
-    risky = isinstance(value, str) and (
-        value.lstrip()[:1] in tuple("=+-@") or value[:1] in tuple("\t\r")
-    )
+    risky = isinstance(value, str) and _FORMULA.match(value)
     return f"'{value}" if risky and not is_number(value) else value
 
 

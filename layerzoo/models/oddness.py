@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 from keras import ops
 
 from layerzoo.data import Rows
@@ -135,8 +136,8 @@ class Oddness:
     def _blamed(self, blame: np.ndarray) -> list[str]:
         assert self._model.schema and self._model.input_encoder
         names = np.array([column.name for column in self._model.schema.placed], object)
-        totals = np.zeros((len(blame), len(names)))
-        np.add.at(totals.T, self._model.input_encoder.sources, blame.T)
+        owners = scipy.sparse.eye_array(len(names), format="csr")[self._model.input_encoder.sources]
+        totals = blame @ owners
         worst = np.argsort(-totals, axis=1, kind="stable")[:, :_MOST_BLAMED]
         shares = np.take_along_axis(totals, worst, axis=1)
         named = shares > _SHARE_OF_THE_WORST * shares[:, :1]
