@@ -14,7 +14,9 @@ from tests.benchmarks.common import (
     images,
     remembered,
     row,
+    unit,
 )
+from tests.benchmarks.maps import compiled_umap
 
 COLUMNS = ("Method", "5-NN", "Clustering", "Seconds", "Peak GB")
 
@@ -58,9 +60,21 @@ def large():
     mapped("ddrm-large", images())
 
 
+def umap():
+    """The peer, once compiled. It comes last, so that its memory counts against no other."""
+    x, y, test, test_labels = images()
+    model = compiled_umap()()
+    with Measured() as run:
+        points, new_points = model.fit_transform(unit(x)), model.transform(unit(test))
+    clustering = clustering_accuracy(np.vstack([points, new_points]), np.append(y, test_labels))
+    header(*COLUMNS[:-1])
+    row("UMAP", five_nearest(points, y, new_points, test_labels), clustering, run.seconds)
+
+
 PARTS = {
     "default": default,
     "large": large,
     "sub": lambda: paper("ddrm-sub"),
     "full": lambda: paper("ddrm-full"),
+    "umap": umap,
 }

@@ -1,6 +1,6 @@
 """The time to good features of MNIST, beside PyTorch on the same batches.
 
-Each side trains afresh for 1, 2, 4 and 8 epochs, until its codes are good. Compiling counts.
+Each side trains afresh for 1, 2, 4, 8 and 16 epochs, until its codes are good. Compiling counts.
 """
 
 import functools
@@ -12,7 +12,7 @@ import layerzoo as lz
 from tests.benchmarks import torch_peers
 from tests.benchmarks.common import Measured, header, images, row, unit
 
-UNITS, EPOCHS, PROBE_ROWS, GOOD_ERROR = 512, (1, 2, 4, 8), 20_000, 0.06
+UNITS, EPOCHS, PROBE_ROWS, GOOD_ERROR = 512, (1, 2, 4, 8, 16), 20_000, 0.06
 
 
 def probe_error(encode):

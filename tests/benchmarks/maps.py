@@ -12,6 +12,7 @@ import layerzoo as lz
 from tests.benchmarks.common import (
     PICTURES,
     Measured,
+    alone,
     fashion,
     five_nearest,
     header,
@@ -86,12 +87,17 @@ def fit_umap(ready):
     model.fit(rows)
 
 
-def million():
+def map_a_million():
     rows = million_rows()
     with Measured() as run:
         lz.pretrain_transform("map", rows)
+    return run.seconds, run.gigabytes
+
+
+def million():
+    seconds, gigabytes = alone(map_a_million)
     header("Method", "Seconds", "Peak GB")
-    row("map", run.seconds, run.gigabytes)
+    row("map", seconds, gigabytes)
 
     context = multiprocessing.get_context("spawn")
     peer = context.Process(target=fit_umap, args=(ready := context.Event(),))
@@ -99,7 +105,7 @@ def million():
     while peer.is_alive() and not ready.wait(1):
         pass
     with Measured() as waiting:
-        peer.join(PATIENCE * run.seconds)
+        peer.join(PATIENCE * seconds)
     outcome = {None: "stopped after ", 0: ""}.get(peer.exitcode, "failed after ")
     row("UMAP", f"{outcome}{waiting.seconds:.0f}", "")
     peer.kill()
