@@ -2,10 +2,12 @@
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ContextDecorator, ExitStack, contextmanager
+from typing import Any
 
 import keras
+from threadpoolctl import threadpool_limits
 
 from layerzoo.engine.backends import backend
 from layerzoo.errors import LayerzooError
@@ -16,34 +18,45 @@ FORKED = (
 )
 
 
-class _ProcessSettings:
-    """The settings that all threads share. The first thread in sets them, and the last one out
-    gives the program back its own."""
+class _ProcessSetting(ContextDecorator):
+    """A setting that all threads share. The first thread in makes it, and the last one out gives
+    the program back its own."""
 
-    def __init__(self) -> None:
+    def __init__(self, setting: Callable[[], AbstractContextManager[Any]]) -> None:
         self.owner: int | None = None
+        self._setting, self._made = setting, ExitStack()
         self._lock, self._users = threading.Lock(), 0
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._users:
-                self._floatx, self._tf32 = keras.config.floatx(), backend.allow_tf32(False)
-                keras.config.set_floatx("float32")
+                self._made.enter_context(self._setting())
             self.owner, self._users = os.getpid(), self._users + 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._users -= 1
             if not self._users:
-                keras.config.set_floatx(self._floatx)
-                backend.allow_tf32(self._tf32)
+                self._made.close()
 
 
-_process = _ProcessSettings()
+@_ProcessSetting
+@contextmanager
+def _true_float32() -> Iterator[None]:
+    floatx, tf32 = keras.config.floatx(), backend.allow_tf32(False)
+    keras.config.set_floatx("float32")
+    yield
+    keras.config.set_floatx(floatx)
+    backend.allow_tf32(tf32)
+
+
+# For small products. NumPy and SciPy each have their own threads, which spin after a call. Where
+# calls of the two alternate, or the machine is busy, those threads mostly wait for each other.
+one_blas_thread = _ProcessSetting(lambda: threadpool_limits(1, "blas"))
 
 
 def is_forked() -> bool:
-    return _process.owner not in (None, os.getpid())
+    return _true_float32.owner not in (None, os.getpid())
 
 
 @contextmanager
@@ -59,7 +72,7 @@ def guarded() -> Iterator[None]:
     policy = keras.config.dtype_policy()
     keras.config.set_dtype_policy("float32")
     try:
-        with _process, backend.without_tf32_in_this_thread():
+        with _true_float32, backend.without_tf32_in_this_thread():
             yield
     except Exception as error:
         in_backend = any(sign in str(error) for sign in backend.OUT_OF_MEMORY)

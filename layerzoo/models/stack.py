@@ -9,12 +9,11 @@ import keras
 import numpy as np
 import scipy.sparse
 from msgspec.structs import replace
-from threadpoolctl import threadpool_limits
 
 from layerzoo.data import Dataset, Rows, read
 from layerzoo.data.holes import with_holes_filled
 from layerzoo.data.untyped import frame_of_cells
-from layerzoo.engine.guard import guarded
+from layerzoo.engine.guard import guarded, one_blas_thread
 from layerzoo.errors import LayerzooError, abridge
 from layerzoo.layers.protocol import Tensor
 from layerzoo.layers.sparse import Entries, SparseCodes, to_csr
@@ -166,8 +165,7 @@ class Stack(Model):
             lower.learnt["oddness"] = self.learnt["oddness"]
         return lower
 
-    # Its products are small. Threads would gain little, and on a busy machine wait for each other.
-    @threadpool_limits.wrap(1, "blas")
+    @one_blas_thread
     def learn_usual_rows(self, rows: Rows, seed: int) -> None:
         """Learn from the training rows what `anomaly` and `impute` need beside the layers."""
         raw = self.architecture.inputs

@@ -1,11 +1,14 @@
 """Kernel ridge regression, with the exact prediction of each row when it is left out."""
 
+from contextlib import nullcontext
 from typing import Any, Literal
 
 import numpy as np
 import scipy.linalg
 import scipy.sparse
 from sklearn.utils.extmath import safe_sparse_dot
+
+from layerzoo.engine.guard import one_blas_thread
 
 Shape = Literal["linear", "Gaussian", "Laplace"]
 
@@ -15,6 +18,8 @@ _PENALTIES = np.logspace(-3, 2, 11)
 _ROWS_TO_CHOOSE = 800
 # A block of kernel values should stay in the processor's cache.
 _BLOCK_VALUES = 2**20
+# Up to this many rows, a factorisation is over before more threads would repay their start.
+_ROWS_FOR_ONE_THREAD = 2000
 
 
 class KernelRidge:
@@ -38,9 +43,7 @@ class KernelRidge:
         penalty = _best_penalty(kernel[few, few].copy(), wanted[few], judged[few])
         column_means = _centre(kernel)
         kernel[np.diag_indices_from(kernel)] += penalty
-        # With K + penalty = L Lᵀ, its inverse is RᵀR for R = L⁻¹. Both overwrite the kernel.
-        lower = scipy.linalg.cholesky(kernel.T, lower=True, overwrite_a=True, check_finite=False)
-        root, _ = scipy.linalg.lapack.dtrtri(lower, lower=True, overwrite_c=True)
+        root = _root_of_inverse(kernel)
         weights = root.T @ (root @ (wanted - mean))
         diagonal = np.einsum("ij,ij->j", root, root) - 1 / (len(wanted) * penalty)
         self.left_out = wanted - weights / diagonal[:, None]
@@ -81,6 +84,13 @@ def _centre(kernel: np.ndarray) -> np.ndarray:
     kernel -= means
     kernel -= (means - means.mean())[:, None]
     return means
+
+
+def _root_of_inverse(kernel: np.ndarray) -> np.ndarray:
+    """With K = L Lᵀ, the inverse is RᵀR for R = L⁻¹. R overwrites the kernel."""
+    with one_blas_thread if len(kernel) <= _ROWS_FOR_ONE_THREAD else nullcontext():
+        lower = scipy.linalg.cholesky(kernel.T, lower=True, overwrite_a=True, check_finite=False)
+        return scipy.linalg.lapack.dtrtri(lower, lower=True, overwrite_c=True)[0]
 
 
 def _best_penalty(kernel: np.ndarray, wanted: np.ndarray, judged: np.ndarray) -> float:

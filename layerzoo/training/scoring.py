@@ -9,6 +9,7 @@ import scipy.sparse
 import scipy.special
 from sklearn import linear_model
 
+from layerzoo.engine.guard import one_blas_thread
 from layerzoo.training import head
 from layerzoo.training.tuner import Labelled, Tuner
 
@@ -62,7 +63,7 @@ def _linear_outputs(tuner: Tuner, train: Labelled, held: Labelled) -> np.ndarray
     mean = np.ravel(x.mean(axis=0))
     variance = (x.power(2) if scipy.sparse.issparse(x) else x**2).sum() / x.shape[0] - mean @ mean
     scale = min(ROW_LENGTH, x.shape[1] ** 0.5) / np.sqrt(max(variance, 1e-12), dtype="float32")
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), one_blas_thread:
         warnings.simplefilter("ignore", UserWarning)  # Of slow convergence, or of many classes.
         model = linear_model.LogisticRegression().fit(scale * x, targets[:, 0].astype(int))
     outputs = np.zeros((new.shape[0], len(classes)))

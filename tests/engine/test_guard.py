@@ -3,14 +3,17 @@
 import functools
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import keras
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import layerzoo as lz
 from layerzoo import limits
 from layerzoo.engine.backends import backend
+from layerzoo.engine.guard import one_blas_thread
 from tests.helpers import P_LABELS, P, fuse_every_job, python
 from tests.layers.examples import Sound
 
@@ -100,6 +103,19 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
         except lz.LayerzooError as error:
             print(error)
 """
+
+
+def test_the_programs_blas_threads_are_back_when_the_last_of_two_overlapping_jobs_ends():
+    def threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    with threadpool_limits(2, "blas"), ExitStack() as first, ExitStack() as second:
+        first.enter_context(one_blas_thread)
+        second.enter_context(one_blas_thread)
+        first.close()
+        assert threads() == {1}
+        second.close()
+        assert threads() == {2}
 
 
 @pytest.mark.slow
