@@ -56,7 +56,7 @@ def accuracy(codes, labels):
     """On a quarter of the rows. The penalty is chosen by cross-validation on the others."""
     codes = (codes - codes.mean(axis=0)) / np.sqrt(codes.var(axis=0).sum())
     test, train = np.split(np.random.default_rng(0).permutation(len(labels)), [len(labels) // 4])
-    search = GridSearchCV(LogisticRegression(max_iter=300), {"C": [1, 10, 100]}, cv=3)
+    search = GridSearchCV(LogisticRegression(max_iter=300), {"alpha": [1, 0.1, 0.01]}, cv=3)
     with warnings.catch_warnings(action="ignore"):
         return search.fit(codes[train], labels[train]).score(codes[test], labels[test])
 

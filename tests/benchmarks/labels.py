@@ -64,7 +64,7 @@ def peer_models(real):
     if real.task == "classify":
         is_text = scipy.sparse.issparse(real.x) and not real.name.startswith("pbmc")
         return {
-            "linear": linear_model.LogisticRegression(C=10 if is_text else 1, max_iter=300),
+            "linear": linear_model.LogisticRegression(alpha=0.1 if is_text else 1, max_iter=300),
             "forest": ensemble.RandomForestClassifier(random_state=0),
             "boosting": ensemble.HistGradientBoostingClassifier(random_state=0),
             "SVM": svm.SVC(C=10),

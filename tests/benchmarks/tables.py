@@ -49,7 +49,7 @@ def probe(task, train, train_labels, test, test_labels):
     """Accuracy or R² of a linear model, with its penalty chosen on the training rows."""
     model = RidgeCV(np.logspace(-2, 4, 13))
     if task == "classify":
-        model = GridSearchCV(LogisticRegression(max_iter=300), {"C": [0.01, 0.1, 1]}, cv=3)
+        model = GridSearchCV(LogisticRegression(max_iter=300), {"alpha": [100, 10, 1]}, cv=3)
     return model.fit(train.astype("float64"), train_labels).score(test, test_labels)
 
 

@@ -111,7 +111,7 @@ def test_the_card_has_the_scores_on_the_validation_rows(small_stack, digits):
     model = lz.finetune(small_stack, x[:1200], hide(y[:1200], range(90)), epochs=2, validation=held)
     ours, linear, _ = model.provenance.metrics.values()
     assert ours == pytest.approx((model.classify(held[0]) == held[1]).mean())
-    reference = LogisticRegression(C=10).fit(x[:90] / 16, y[:90]).score(held[0] / 16, held[1])
+    reference = LogisticRegression(alpha=0.1).fit(x[:90] / 16, y[:90]).score(held[0] / 16, held[1])
     assert linear == pytest.approx(reference, abs=0.02)
     card = (lz.zoo.path(lz.zoo.publish(model, "m")) / "README.md").read_text()
     assert f"`held-out accuracy`: {ours:.4g}" in card
