@@ -1,3 +1,4 @@
+import anndata
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,8 +6,6 @@ import scipy.sparse
 
 import layerzoo as lz
 from tests.helpers import topics
-
-anndata = pytest.importorskip("anndata", reason="pip install the extra [anndata]")
 
 X, Y = topics(60, 300)
 
