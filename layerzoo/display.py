@@ -4,7 +4,7 @@ import html
 import json
 from collections.abc import Sequence
 
-Cells = Sequence[Sequence[object]]
+type Cells = Sequence[Sequence[object]]
 
 
 def printable(text: object) -> str:
@@ -16,7 +16,8 @@ def text_table(lines: Cells) -> str:
     """The first line holds the headings."""
     cells = [[printable(cell) for cell in line] for line in lines]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells)
+    padded = (map(str.ljust, line, widths, strict=True) for line in cells)
+    return "\n".join("  ".join(line).rstrip() for line in padded)
 
 
 def html_table(lines: Cells, caption: str = "") -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from layerzoo.errors import LayerzooError
 
-PathLike = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 
 
 @contextmanager

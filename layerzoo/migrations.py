@@ -14,7 +14,7 @@ FORMAT = 2
 
 # The records of a model as JSON values: its `format`, `architecture` and `provenance`, and in the
 # zoo the other fields of its manifest.
-Stored = dict[str, Any]
+type Stored = dict[str, Any]
 
 
 def upgrade(stored: Stored, arrays: dict[str, Any]) -> None:

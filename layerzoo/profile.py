@@ -45,6 +45,6 @@ class Profile:
             return ENTRY_BYTES * math.ceil(self.filled)
         return 8 * self.entries if self.entries else 4 * self.columns
 
-    def dense(self) -> "Profile":
+    def dense(self) -> Profile:
         """The same rows, made dense."""
         return replace(self, entries=None, one_hot=False, filled=None)

@@ -111,7 +111,7 @@ class Schema(Struct, frozen=True):
     def only_numbers(self) -> bool:
         return all(column.type == "number" for column in self.features)
 
-    def renamed(self, names: list[str]) -> "Schema":
+    def renamed(self, names: list[str]) -> Schema:
         """The schema with these names for its `placed` columns."""
         new = iter(names)
         columns = [replace(c, name=next(new)) if c.is_placed else c for c in self.columns]

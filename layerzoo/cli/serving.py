@@ -68,7 +68,7 @@ def serve(
         _run(server)
 
 
-def _print(server: "Server") -> None:
+def _print(server: Server) -> None:
     if server.engine == "embedded":
         raise LayerzooError("The embedded engine has no config to print. Leave out --engine.")
     import_with_keras("tensorflow_serving.config")
@@ -76,8 +76,8 @@ def _print(server: "Server") -> None:
     typer.echo(f"# Save this as models.config:\n{server.config()}\n# Then run:\n{command}")
 
 
-def _run(server: "Server") -> None:
-    def announce(models: Sequence["Served"]) -> None:
+def _run(server: Server) -> None:
+    def announce(models: Sequence[Served]) -> None:
         typer.echo(
             f"Serving REST at {server.url}, and gRPC on port {server.grpc_port}. "
             "Stop with Ctrl-C. Try:"

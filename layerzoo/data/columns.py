@@ -75,7 +75,7 @@ class Header:
             self._folded[fold(name)].append(at)
 
     @classmethod
-    def of(cls, table: Table) -> "Header":
+    def of(cls, table: Table) -> Header:
         return cls(table.header, len(table.columns), table.source)
 
     def name(self, at: int) -> str:

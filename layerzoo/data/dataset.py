@@ -30,7 +30,7 @@ class Source:
     wanted: Wanted
     chosen: np.ndarray | None = None
 
-    def subset(self, index: Any) -> "Source":
+    def subset(self, index: Any) -> Source:
         rows = np.arange(len(self.table)) if self.chosen is None else self.chosen
         return replace(self, chosen=rows[index])
 
@@ -79,7 +79,7 @@ class Dataset:
                 self.rows.block(part), part.start, self.name, self.names, bool(self.schema)
             )
 
-    def subset(self, index: Any) -> "Dataset":
+    def subset(self, index: Any) -> Dataset:
         labels, ids = (
             None if column is None else column[index] for column in (self.labels, self.ids)
         )

@@ -61,7 +61,7 @@ class Dates:
     fields: dict[str, np.ndarray]
 
     @classmethod
-    def of(cls, texts: pa.Array) -> "Dates":
+    def of(cls, texts: pa.Array) -> Dates:
         texts = pc.utf8_lower(pc.utf8_normalize(texts, "NFKC"))
         fields = {name: np.full(len(texts), np.nan) for name in _FIELDS}
         for form in (*_FORMS, _COMPACT):

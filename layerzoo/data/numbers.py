@@ -62,7 +62,7 @@ class Numerals:
     spaced: np.ndarray
 
     @classmethod
-    def of(cls, texts: pa.Array) -> "Numerals":
+    def of(cls, texts: pa.Array) -> Numerals:
         texts = pc.utf8_normalize(texts, "NFKC")
         truths = pc.index_in(pc.utf8_lower(texts), pa.array(["false", "true"]))
         texts = pc.coalesce(truths.cast(pa.string()), texts)

@@ -12,7 +12,7 @@ from layerzoo.data.words import MISSING_VALUE, positions_among
 from layerzoo.errors import LayerzooError
 from layerzoo.schema import Column
 
-Parsed = Callable[[slice], np.ndarray]
+type Parsed = Callable[[slice], np.ndarray]
 
 _MARKS = {"point": ".", "comma": ","}
 _MOST_FAULTS_SHOWN = 50

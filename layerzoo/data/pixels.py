@@ -13,7 +13,7 @@ from layerzoo.errors import LayerzooError
 from layerzoo.options import Count, check_value
 from layerzoo.records import Inputs
 
-Size = tuple[int, int] | Literal["auto"] | None
+type Size = tuple[int, int] | Literal["auto"] | None
 
 # Smaller examples are more often a table's rows, folded.
 _SMALLEST_SIDE = 8
@@ -100,10 +100,10 @@ def fitted(image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     if image.shape[:2] != shape[:2]:
         in_bytes = is_whole and image.min() >= 0 and image.max() <= 255
         planes = np.moveaxis(image.astype("uint8" if in_bytes else "float32"), 2, 0)
-        planes = [Image.fromarray(plane).resize((shape[1], shape[0])) for plane in planes]
+        resized = [Image.fromarray(plane).resize((shape[1], shape[0])) for plane in planes]
         # Bicubic resizing overshoots at edges. Bytes are cut off at their ends already.
         ends = (0, 255) if in_bytes else (image.min(), image.max())
-        image = np.clip(np.dstack(planes), *ends)
+        image = np.clip(np.dstack([np.asarray(plane) for plane in resized]), *ends)
         image = np.rint(image) if is_whole and not in_bytes else image
     return np.broadcast_to(image, shape).astype(dtype)
 

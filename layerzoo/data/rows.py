@@ -11,7 +11,7 @@ import scipy.sparse
 from layerzoo.layers.sparse import Entries, SparseCodes, to_csr
 from layerzoo.profile import ENTRY_BYTES
 
-Index = slice | np.ndarray
+type Index = slice | np.ndarray
 
 BATCH_BYTES = 2**24
 

@@ -77,7 +77,7 @@ class Cells:
     def text(self, row: int) -> str:
         return _as_text(Cells(self.values[row : row + 1]).decoded().combine_chunks())[0].as_py()
 
-    def like(self, values: Any) -> "Cells":
+    def like(self, values: Any) -> Cells:
         return Cells(values, self.is_categorical)
 
 
@@ -108,7 +108,7 @@ class Table:
     @classmethod
     def of(
         cls, source: str, header: Sequence[str] | None, columns: Sequence[Any], **more: Any
-    ) -> "Table":
+    ) -> Table:
         if not len(columns) or not len(columns[0]):
             raise no_rows(source)
         check_columns(len(columns), source)
@@ -132,7 +132,7 @@ class Table:
                 number += pc.count_substring(cells.texts, "\n").to_numpy()[cells.codes[:row]].sum()
         return f"{self.unit} {number}"
 
-    def take(self, rows: np.ndarray) -> "Table":
+    def take(self, rows: np.ndarray) -> Table:
         return replace(
             self,
             columns=[cells.like(cells.values.take(rows)) for cells in self.columns],
@@ -140,7 +140,7 @@ class Table:
             index=None if self.index is None else self.index[rows],
         )
 
-    def head(self, count: int) -> "Table":
+    def head(self, count: int) -> Table:
         """The first rows, without copying them."""
         columns = [cells.like(cells.values[:count]) for cells in self.columns]
         return replace(self, columns=columns, numbers=self.numbers[:count])
@@ -184,7 +184,7 @@ def to_arrow(values: Any) -> Any:
         cut = pa.types.is_date(column.type) and any(type(v) is datetime.datetime for v in values)
         if not (cut or pa.types.is_nested(column.type) or isinstance(column.type, pa.UuidType)):
             return column
-    except (pa.ArrowException, OverflowError, TypeError):
+    except pa.ArrowException, OverflowError, TypeError:
         pass
     return pa.array([spelled(value) for value in values], pa.string())
 

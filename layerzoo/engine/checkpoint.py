@@ -10,7 +10,7 @@ import numpy as np
 
 from layerzoo.files import replacing
 
-Curves = dict[str, list[float]]
+type Curves = dict[str, list[float]]
 
 _MOST_TIME_SPENT_SAVING = 0.05
 

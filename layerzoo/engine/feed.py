@@ -1,7 +1,5 @@
 """How examples reach the device: once if they fit, and otherwise a window at a time."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

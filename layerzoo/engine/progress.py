@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-Advance = Callable[..., None]
+type Advance = Callable[..., None]
 
 _DRAWINGS_A_SECOND = 4
 

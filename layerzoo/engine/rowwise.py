@@ -1,7 +1,5 @@
 """Running a function of rows over any number of them."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -25,7 +23,7 @@ _FEWEST_ROWS = 16
 # The codes of patches are written and read at once, which is fastest within the processor's cache.
 _CACHED_PATCH_BYTES = 2**24
 # Gathers and counts run on one core each, so several batches go at once.
-_THREADS = min(2 * (os.cpu_count() or 1), 8)
+_THREADS = min(2 * (os.process_cpu_count() or 1), 8)
 # A GPU runs one batch while the next is copied. More would only fill its memory.
 _GPU_THREADS = 2
 _BATCHES_WORTH_A_BAR = 50

@@ -17,7 +17,7 @@ from layerzoo.errors import LayerzooError
 from layerzoo.layers.protocol import Tensor
 from layerzoo.records import SECONDS
 
-Step = Callable[[Any, Tensor], Mapping[str, Tensor]]
+type Step = Callable[[Any, Tensor], Mapping[str, Tensor]]
 
 _MOST_METRICS = 8
 # Short enough for the bar to move and Ctrl-C to be heard.

@@ -26,13 +26,13 @@ class Entries(NamedTuple):
     blank: Any
 
     @classmethod
-    def of(cls, matrix: scipy.sparse.csr_array) -> "Entries":
+    def of(cls, matrix: scipy.sparse.csr_array) -> Entries:
         lengths = np.diff(matrix.indptr).astype("int32")
         rows = np.repeat(np.arange(len(lengths), dtype="int32"), lengths)
         columns, values = np.asarray(matrix.indices, "int32"), np.asarray(matrix.data, "float32")
         return cls(rows, columns, values, 0 * lengths).padded(max(1, len(rows)))
 
-    def padded(self, entries: int, rows: int = 0) -> "Entries":
+    def padded(self, entries: int, rows: int = 0) -> Entries:
         """With zeros added to the last row, up to this many entries, and with empty rows."""
         more, last = (0, entries - len(self.values)), len(self.blank) - 1
         if more == (0, 0) and rows <= len(self.blank):

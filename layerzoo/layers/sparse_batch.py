@@ -26,7 +26,7 @@ class SparseBatch:
     offset: Tensor | None = None
 
     @classmethod
-    def of(cls, rows: Tensor, columns: Tensor, values: Tensor, shape: Any) -> "SparseBatch":
+    def of(cls, rows: Tensor, columns: Tensor, values: Tensor, shape: Any) -> SparseBatch:
         """The matrix with these entries, which must be in order of row."""
         return cls(Entries(rows, columns, values, ops.zeros(shape[0], "int32")), shape[1])
 
@@ -34,18 +34,18 @@ class SparseBatch:
     def shape(self) -> tuple[Any, int]:
         return ops.shape(self.entries.blank)[0], self.width
 
-    def __sub__(self, row: Tensor) -> "SparseBatch":
+    def __sub__(self, row: Tensor) -> SparseBatch:
         row = ops.convert_to_tensor(row, "float32")
         return replace(self, offset=-row if self.offset is None else self.offset - row)
 
-    def __mul__(self, factor: Tensor) -> "SparseBatch":
+    def __mul__(self, factor: Tensor) -> SparseBatch:
         factor = ops.convert_to_tensor(factor, "float32")
         if len(factor.shape):
             places = self.entries.rows if len(factor.shape) == 2 else self.entries.columns
             factor = ops.take(ops.reshape(factor, (-1,)), places)
         return self.with_values(self.entries.values * factor)
 
-    def with_values(self, values: Tensor) -> "SparseBatch":
+    def with_values(self, values: Tensor) -> SparseBatch:
         if self.offset is not None:
             raise TypeError("The entries of a centred SparseBatch cannot change. Centre it last.")
         return replace(self, entries=self.entries._replace(values=values))

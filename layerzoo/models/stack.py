@@ -143,7 +143,7 @@ class Stack(Model):
             filled = join(self._rowwise("fill", self._fill).batches(cells, "filling"), len(cells))
         return with_holes_filled(table, dataset, raw, filled)
 
-    def cut(self, depth: int | None) -> "Stack":
+    def cut(self, depth: int | None) -> Stack:
         """A copy of the lowest `depth` layers."""
         depth = self._checked(depth)
         stages, dropped = self.stages[:depth], range(depth + 1, self.depth + 1)

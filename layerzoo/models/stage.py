@@ -19,7 +19,7 @@ from layerzoo.ops import densify
 from layerzoo.profile import Profile
 from layerzoo.records import StageRecord
 
-LayerClass = type[PretrainableLayer]
+type LayerClass = type[PretrainableLayer]
 
 
 class Stage(keras.layers.Layer):
@@ -44,7 +44,7 @@ class Stage(keras.layers.Layer):
         """Its parts are built already. Keras notes the call, and only then shows its shape."""
 
     @classmethod
-    def around(cls, layer: PretrainableLayer, rows: Profile, width: int, scaling: Any) -> "Stage":
+    def around(cls, layer: PretrainableLayer, rows: Profile, width: int, scaling: Any) -> Stage:
         """The stage of a layer that was built for these rows."""
         entry, name = registry.entry_of(type(layer)), type(layer).__name__
         record = StageRecord(
@@ -53,7 +53,7 @@ class Stage(keras.layers.Layer):
         return cls(record, width, layer)
 
     @classmethod
-    def of(cls, record: StageRecord, width: int, layer_class: LayerClass | None) -> "Stage":
+    def of(cls, record: StageRecord, width: int, layer_class: LayerClass | None) -> Stage:
         """The stage that a record describes, with fresh weights."""
         layer_class = layer_class or registry.stored_class(record)
         return cls(record, width, build_layer(layer_class, record.config, record.input))
@@ -150,14 +150,14 @@ class Stage(keras.layers.Layer):
                 named[f"{part}.{position}" if anonymous else key] = weight
         return named
 
-    def take_weights(self, other: "Stage") -> None:
+    def take_weights(self, other: Stage) -> None:
         """A decoder that the other lacks starts as its encoder."""
         theirs = other.named_weights()
         for name, weight in self.named_weights().items():
             source = name if name in theirs else name.replace("decoder.", "encoder.", 1)
             weight.assign(theirs[source].value)
 
-    def copy(self, **changes: Any) -> "Stage":
+    def copy(self, **changes: Any) -> Stage:
         """An independent stage with the same weights."""
         record = msgspec.structs.replace(self.record, **changes)
         twin = Stage.of(record, self.width, type(self.encoder))

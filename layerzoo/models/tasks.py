@@ -63,7 +63,7 @@ class Task:
         self.classes = None if head.classes is None else np.array(head.classes)
 
     @classmethod
-    def for_data(cls, dataset: Dataset, inputs: Inputs) -> "Task":
+    def for_data(cls, dataset: Dataset, inputs: Inputs) -> Task:
         """The task on this training data."""
         raise NotImplementedError
 

@@ -29,7 +29,7 @@ class Served:
     def folder(self) -> Path:
         return self.store.root / self.name
 
-    def updated(self, is_sound: Callable[[int], bool]) -> "Served":
+    def updated(self, is_sound: Callable[[int], bool]) -> Served:
         """What the selectors mean now. A label does not follow its alias to an unsound version."""
         aliases, labels = self.store.index(self.name).aliases, {}
         for alias, version in aliases.items():

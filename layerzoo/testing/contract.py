@@ -39,7 +39,7 @@ class ContractError(LayerzooError):
 class Rule(NamedTuple):
     promise: str
     repair: str
-    holds: Callable[["_Trial"], bool]
+    holds: Callable[[_Trial], bool]
 
 
 def check_layer(

@@ -284,5 +284,5 @@ def _source_of(layer: PretrainableLayer) -> str:
     """A run must not go on from a checkpoint once its layer's code has been edited."""
     try:
         return inspect.getsource(sys.modules[type(layer).__module__])
-    except (OSError, TypeError, KeyError):
+    except OSError, TypeError, KeyError:
         return ""  # A notebook has no source file.

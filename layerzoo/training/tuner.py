@@ -26,7 +26,7 @@ from layerzoo.training.noise import drop, worsen
 from layerzoo.training.resuming import Checkpoints
 from layerzoo.training.settings import Settings
 
-Loss = Callable[[Tensor, Tensor], Tensor]
+type Loss = Callable[[Tensor, Tensor], Tensor]
 
 # Consistency multiplies logits by this much, and runs this many times the epochs of a lesson.
 # Harder sharpening would fix its early mistakes in place.
@@ -41,7 +41,7 @@ class Labelled(NamedTuple):
     rows: Rows
     targets: np.ndarray | None
 
-    def subset(self, index: np.ndarray) -> "Labelled":
+    def subset(self, index: np.ndarray) -> Labelled:
         targets = None if self.targets is None else self.targets[index]
         return Labelled(self.raw.subset(index), self.rows.subset(index), targets)
 

@@ -23,7 +23,7 @@ class Index(msgspec.Struct):
     aliases: dict[str, int] = {}
 
     @classmethod
-    def decode(cls, content: bytes, where: object) -> "Index":
+    def decode(cls, content: bytes, where: object) -> Index:
         try:
             index = msgspec.json.decode(content, type=cls)
         except (msgspec.DecodeError, UnicodeError) as error:

@@ -72,7 +72,7 @@ def read_manifest(folder: Path, where: object) -> Manifest:
     content, digest = (existing(folder, name, where).read_bytes() for name in (MANIFEST, DIGEST))
     try:
         found = msgspec.json.decode(content, type=_Header).format
-    except (msgspec.DecodeError, UnicodeError):
+    except msgspec.DecodeError, UnicodeError:
         found = FORMAT
     if found > FORMAT:
         raise LayerzooError(

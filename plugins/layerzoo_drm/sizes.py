@@ -34,8 +34,8 @@ class Sizes:
         # NumPy never changes this generator's stream, and stored shapes depend on it.
         draws = np.random.RandomState(self.seed % 2**32)
         fewest, most = -(-self.k_min // self.bundle), self.k_max // self.bundle
-        k = self.bundle * np.sort(draws.randint(min(fewest, most), most + 1, self.experts, "int64"))
-        k = np.minimum(k, self.bundled_pool)
+        bundles = draws.randint(min(fewest, most), most + 1, self.experts, dtype="int64")
+        k = np.minimum(self.bundle * np.sort(bundles), self.bundled_pool)
         alpha = self.alpha * (1 - draws.rand(self.experts) if self.random_alpha else 1)
         return k, np.maximum(1, np.floor(alpha * k + 1e-9)).astype("int64")
 

@@ -37,7 +37,7 @@ def read_arff(path: Path, wanted: Wanted) -> Table:
         return cells
 
     def batches(rows: Iterator[list[str]]) -> Iterator[pa.RecordBatch]:
-        while batch := list(itertools.islice(rows, _BATCH_CELLS // len(names) + 1)):
+        for batch in itertools.batched(rows, _BATCH_CELLS // len(names) + 1, strict=False):
             columns = [pa.array(cells, pa.string()) for cells in zip(*batch, strict=True)]
             typed = zip(columns, nominal, strict=True)
             yield pa.record_batch([c.dictionary_encode() if n else c for c, n in typed], names)

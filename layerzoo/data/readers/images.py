@@ -60,7 +60,7 @@ def read_images(source: Any, size: Size, like: Inputs | None) -> Dataset:
     """
     items, name, paths = _listed(source)
     titles = [path.as_posix() for path in paths] or [f"number {n}" for n in range(len(items))]
-    headers = list(map(_header, items, titles))
+    headers = list(map(_header, items, titles, strict=True))
     shape = _shape(headers, titles, size, like)
     check_columns(int(np.prod(shape)), titles[0])
     gains = _gains(items, titles, headers, shape, like)

@@ -64,7 +64,7 @@ def _decoded(text: str, first_line: int, path: Path) -> Any:
 
 
 def _batches(records: Iterator[Any], source: str) -> Iterator[pa.RecordBatch]:
-    while batch := list(itertools.islice(records, _BATCH_RECORDS)):
+    for batch in itertools.batched(records, _BATCH_RECORDS, strict=False):
         for record in batch:
             if not isinstance(record, Mapping):
                 raise LayerzooError(

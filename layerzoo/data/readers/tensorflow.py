@@ -27,7 +27,7 @@ def read_tfds(source: str) -> Dataset:
     split = parts["split"] or "train"
     try:
         examples = builder.as_dataset(split=split)
-    except (KeyError, ValueError, AssertionError):
+    except KeyError, ValueError, AssertionError:
         raise unknown(f"split of {parts['name']}", split, map(str, builder.info.splits)) from None
 
     features = builder.info.features
@@ -135,7 +135,7 @@ def _prepare(tfds: Any, name: str) -> Any:
         tfds.disable_progress_bar()
     try:
         builder = tfds.builder(name)
-    except (tfds.core.DatasetNotFoundError, ValueError):
+    except tfds.core.DatasetNotFoundError, ValueError:
         raise unknown(
             "TFDS data set", name, tfds.list_builders(with_community_datasets=False)
         ) from None

@@ -15,7 +15,7 @@ from layerzoo.serving.signatures import specs
 from layerzoo.zoo.names import DEFAULT, RECORDS, Ref
 from layerzoo.zoo.store import Store
 
-Tensors = dict[str, np.ndarray]
+type Tensors = dict[str, np.ndarray]
 
 # More rows than this run in turns, which bounds the memory of the hidden layers.
 MOST_ROWS_AT_ONCE = 1024
