@@ -99,7 +99,7 @@ class Explanation(Sequence[Unit]):
             else:
                 self.plot().savefig(draft, dpi=120)
 
-    def plot(self) -> Figure:
+    def plot(self) -> "Figure":  # noqa: UP037  Unquoted, `inspect.signature` would fail on it.
         """The strongest rows of the leading units, by those units' columns. Each unit that is a
         clean bicluster shows as a block on the diagonal."""
         from matplotlib.figure import Figure
